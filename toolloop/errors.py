@@ -24,6 +24,14 @@ class ToolUnavailable(ToolError):
         self.may_have_run = may_have_run
 
 
+class Accepted(Exception):
+    """The service has taken a call and is still working on it. `Tool.poll` is given `handle` to ask how it went."""
+
+    def __init__(self, handle: str, retry_after: float | None = None) -> None:
+        self.handle = handle
+        self.retry_after = retry_after
+
+
 class RunFailed(Failure):
     """The run ends as failed."""
 

@@ -82,6 +82,14 @@ class Tool(ABC):
     async def invoke(self, arguments: Json, call: ToolCall) -> Json:
         """Do the work, with arguments that fit `parameters`."""
 
+    async def prepare(self) -> None:
+        """Do beforehand whatever `invoke` would wait for, so that a call acts as soon as it has passed its checks."""
+        await self.ready()
+
+    async def poll(self, handle: str, call: ToolCall) -> Json:
+        """The result of a call whose `invoke` raised `Accepted`. Raises `Accepted` again until there is one."""
+        raise ToolError("outcome_unknown", f"{self.name} has changed, and can no longer ask how this call went.")
+
     def read_arguments(self, text: str) -> Json:
         try:
             arguments: Json = schemas.without_added_nulls(jsontext.loads(text.strip() or "{}"), self.parameters)
