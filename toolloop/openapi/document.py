@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from toolloop import jsontext
 from toolloop.jsontext import Json
@@ -78,15 +79,15 @@ class Document:
         return node
 
     def target(self, reference: str) -> Any:
-        import jsonref
-
         if not reference.startswith("#/"):
             raise Unsupported(f"the reference {reference} points outside the file")
+        node: Any = self.root
         try:
-            # Called on the class, because any attribute of the proxy would make it load a document.
-            return jsonref.JsonRef.resolve_pointer(jsonref.JsonRef({"$ref": reference}), self.root, reference[1:])
-        except jsonref.JsonRefError:
+            for step in unquote(reference).split("/")[1:]:
+                node = node[int(step) if isinstance(node, list) else step.replace("~1", "/").replace("~0", "~")]
+        except (LookupError, TypeError, ValueError):
             raise Unsupported(f"the reference {reference} points at nothing") from None
+        return node
 
 
 def _read_yaml(text: str) -> Any:
