@@ -1,6 +1,7 @@
 """Microsoft Entra ID access tokens: the managed identity in Azure, the developer's sign-in elsewhere."""
 
 import asyncio
+import threading
 import time
 from functools import cache
 from typing import TYPE_CHECKING
@@ -15,7 +16,9 @@ STORAGE_SCOPE = "https://storage.azure.com/.default"
 _RENEW_SECONDS = 300
 
 _tokens: dict[tuple[str, str], "AccessToken"] = {}
-_lock = asyncio.Lock()
+_renewals: dict[tuple[str, str], asyncio.Task[None]] = {}
+# Two threads that import azure-identity at once can each see it half imported.
+_importing = threading.Lock()
 
 
 @cache
@@ -29,21 +32,29 @@ def credential(client_id: str = "") -> "TokenCredential":
     )
 
 
-async def token(scope: str, client_id: str = "") -> "AccessToken":
-    """A token with some minutes left. Raises SettingsError when there is no identity, ConnectionError in an outage."""
+async def token(scope: str, client_id: str = "", *, seconds_left: float = _RENEW_SECONDS) -> "AccessToken":
+    """A token with some time left. Raises SettingsError when there is no identity, ConnectionError in an outage."""
     key = (scope, client_id)
-    async with _lock:
-        if key not in _tokens or _tokens[key].expires_on - time.time() < _RENEW_SECONDS:
-            _tokens[key] = await asyncio.to_thread(_request, scope, client_id)
-            redaction.remember(_tokens[key].token)
+    if key not in _tokens or _tokens[key].expires_on - time.time() < seconds_left:
+        # A scope's callers share one request that outlives their timeouts, so a slow scope holds only one thread.
+        if key not in _renewals or _renewals[key].done():
+            _renewals[key] = asyncio.create_task(_renew(scope, client_id))
+        await asyncio.shield(_renewals[key])
     return _tokens[key]
 
 
-def _request(scope: str, client_id: str) -> "AccessToken":
-    from azure.core.exceptions import AzureError
+async def _renew(scope: str, client_id: str) -> None:
+    renewed = _tokens[scope, client_id] = await asyncio.to_thread(_request, scope, client_id)
+    redaction.remember(renewed.token)
 
+
+def _request(scope: str, client_id: str) -> "AccessToken":
+    with _importing:
+        from azure.core.exceptions import AzureError
+
+        identity = credential(client_id)
     try:
-        return credential(client_id).get_token(scope)
+        return identity.get_token(scope)
     except AzureError as error:
         redaction.log_exception(f"No Entra ID token for {scope}.", error)
         # An identity that has worked before is having a bad moment.

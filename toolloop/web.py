@@ -1,12 +1,16 @@
 """Outgoing HTTP for tools and callbacks: bounded, no redirects, no cookies, no retries of its own."""
 
+import asyncio
 import logging
+import math
+import socket
 import sys
 import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from toolloop import entra, jsontext, limits, redaction, telemetry
@@ -16,7 +20,35 @@ from toolloop.lazy import once
 if TYPE_CHECKING:
     import httpx2
 
+# Azure's load balancer silently drops a flow that is idle for four minutes. macOS calls the idle time TCP_KEEPALIVE.
+KEEPALIVE: list[tuple[int, int, int]] = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)] + [
+    (socket.IPPROTO_TCP, getattr(socket, name), value)
+    for name, value in (("TCP_KEEPIDLE", 60), ("TCP_KEEPALIVE", 60), ("TCP_KEEPINTVL", 15), ("TCP_KEEPCNT", 4))
+    if hasattr(socket, name)
+]
+
 _LONGEST_RETRY_AFTER = 24 * 3600
+# Less than `prepare` asks of a token, so that a prepared request never waits for a new one.
+_TOKEN_SECONDS_LEFT = 60
+
+_HTTPX_FAULTS = ("TimeoutException", "NetworkError", "RemoteProtocolError", "ProxyError")
+_CONNECTION_ERRORS = {
+    "builtins": ("ConnectionError", "TimeoutError"),
+    "socket": ("gaierror",),
+    "http.client": ("IncompleteRead",),
+    "httpx": _HTTPX_FAULTS,
+    "httpx2": _HTTPX_FAULTS,
+    "requests.exceptions": ("ConnectionError", "Timeout", "ChunkedEncodingError"),
+    "aiohttp": ("ClientConnectionError", "ClientPayloadError"),
+}
+# A module, its error for a status, and where that error keeps the status and the headers.
+_STATUS_ERRORS = (
+    ("httpx", "HTTPStatusError", attrgetter("response.status_code", "response.headers")),
+    ("httpx2", "HTTPStatusError", attrgetter("response.status_code", "response.headers")),
+    ("requests.exceptions", "HTTPError", attrgetter("response.status_code", "response.headers")),
+    ("aiohttp", "ClientResponseError", attrgetter("status", "headers")),
+    ("urllib.error", "HTTPError", attrgetter("code", "headers")),
+)
 
 
 @dataclass(frozen=True)
@@ -43,6 +75,20 @@ class Reply:
             raise ToolError("upstream_error", f"{self.service} did not answer with JSON: {error}.") from None
 
 
+@dataclass(frozen=True)
+class CutReply(Reply):
+    """A reply whose status and headers arrived, but not its body."""
+
+    fault: ToolError
+
+
+async def prepare(scope: str = "") -> None:
+    """Build the client and get the token for `scope`, so that the next request goes out at once."""
+    await _client()
+    if scope:
+        await entra.token(scope)
+
+
 async def fetch(
     service: str,
     method: str,
@@ -57,37 +103,69 @@ async def fetch(
 
     Errors name `service` and never the URL, which may hold a key. The caller sets the deadline.
     """
+    reply = await send(service, method, url, headers=headers, scope=scope, max_bytes=max_bytes, **request)
+    if isinstance(reply, CutReply):
+        raise reply.fault
+    return reply
+
+
+async def send(
+    service: str,
+    method: str,
+    url: str,
+    *,
+    headers: Mapping[str, str] | None = None,
+    scope: str = "",
+    max_bytes: int = limits.TOOL_RESPONSE_BYTES,
+    body_deadline: float | None = None,
+    **request: Any,
+) -> Reply:
+    """As `fetch`, but a body that is too large, breaks or misses its deadline (in loop time) gives a `CutReply`."""
     client = await _client()
     import httpx2
 
-    body = bytearray()
+    request["extensions"] = {"trace": keep_alive, **request.get("extensions", {})}
     try:
         if scope:
-            headers = {**(headers or {}), "Authorization": f"Bearer {(await entra.token(scope)).token}"}
+            token = await entra.token(scope, seconds_left=_TOKEN_SECONDS_LEFT)
+            headers = {**(headers or {}), "Authorization": f"Bearer {token.token}"}
         with telemetry.no_http_spans():
             async with client.stream(method, url, headers=headers, **request) as response:
-                async for chunk in response.aiter_bytes():
-                    body += chunk
-                    if len(body) > max_bytes:
-                        limit = f"{max_bytes // limits.MB} MB"
-                        raise ToolError("too_large", f"{service} answered with more than the limit of {limit}.")
+                try:
+                    body = await _read_body(service, response, max_bytes, body_deadline)
+                except ToolError as fault:
+                    return CutReply(service, response.status_code, response.headers, b"", fault)
     except (httpx2.ConnectError, httpx2.ConnectTimeout, ConnectionError):
         raise ToolUnavailable(f"{service} could not be reached.", may_have_run=False) from None
     except (httpx2.InvalidURL, httpx2.UnsupportedProtocol, httpx2.LocalProtocolError):
         raise ToolError("invalid_request", f"The request to {service} has an invalid URL or header.") from None
     except httpx2.RequestError as error:
-        raise ToolUnavailable(f"The connection to {service} broke ({type(error).__name__}).") from None
-    return Reply(service, response.status_code, response.headers, bytes(body))
+        raise _broken(service, error) from None
+    return Reply(service, response.status_code, response.headers, body)
+
+
+async def keep_alive(event: str, details: Mapping[str, Any]) -> None:
+    """httpx2's `trace` extension, to set KEEPALIVE. A client given its own transport would ignore HTTPS_PROXY."""
+    if event.endswith(".connect_tcp.complete"):
+        for option in KEEPALIVE:
+            # Older Windows names options that it refuses.
+            with suppress(OSError):
+                details["return_value"].get_extra_info("socket").setsockopt(*option)
 
 
 def outage(service: str, error: Exception) -> ToolUnavailable | None:
-    """The passing fault, if any, in an exception from a tool's own use of httpx or a socket."""
-    # A tool that has not imported httpx cannot have raised its errors.
-    httpx = sys.modules.get("httpx")
-    if httpx and isinstance(error, httpx.HTTPStatusError) and is_transient(status := error.response.status_code):
-        return ToolUnavailable(f"{service} answered {status}.", retry_after=retry_after(error.response.headers))
-    if isinstance(error, ConnectionError) or (httpx and isinstance(error, httpx.TransportError)):
-        return ToolUnavailable(f"{service} could not be reached ({type(error).__name__}).")
+    """The passing fault, if any, in an exception from a tool's own use of an HTTP library or a socket."""
+    for module, name, status_and_headers in _STATUS_ERRORS:
+        if _is_instance(error, module, name):
+            # An error that a tool made itself may have no response.
+            with suppress(AttributeError, TypeError):
+                status, headers = status_and_headers(error)
+                if is_transient(status):
+                    return ToolUnavailable(f"{service} answered {status}.", retry_after=retry_after(headers or {}))
+            return None
+    cause = getattr(error, "reason", None) if _is_instance(error, "urllib.error", "URLError") else error
+    if any(_is_instance(cause, module, name) for module, names in _CONNECTION_ERRORS.items() for name in names):
+        return ToolUnavailable(f"{service} could not be reached ({type(cause).__name__}).")
     return None
 
 
@@ -104,15 +182,41 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
     for name, seconds in (
         ("retry-after-ms", lambda value: float(value) / 1000),
         ("retry-after", float),
-        ("retry-after", lambda value: parsedate_to_datetime(value).timestamp() - time.time()),
+        ("retry-after", lambda value: max(0, parsedate_to_datetime(value).timestamp() - time.time())),
     ):
-        with suppress(KeyError, ValueError):
-            return float(min(max(0, seconds(headers[name])), _LONGEST_RETRY_AFTER))
+        with suppress(ValueError, OverflowError):
+            if math.isfinite(wait := seconds(headers.get(name) or "")) and wait >= 0:
+                return float(min(wait, _LONGEST_RETRY_AFTER))
     return None
 
 
-@once
-def _client() -> "httpx2.AsyncClient":
+async def _read_body(service: str, response: "httpx2.Response", max_bytes: int, deadline: float | None) -> bytes:
+    import httpx2
+
+    body = bytearray()
+    try:
+        async with asyncio.timeout_at(deadline):
+            # httpx2 expands a compressed body a megabyte at a time, so this limit bounds memory too.
+            async for chunk in response.aiter_bytes():
+                body += chunk
+                if len(body) > max_bytes:
+                    limit = f"{max_bytes // limits.MB} MB"
+                    raise ToolError("too_large", f"{service} answered with more than the limit of {limit}.")
+    except (httpx2.RequestError, OSError) as error:
+        raise _broken(service, error) from None
+    return bytes(body)
+
+
+def _broken(service: str, error: Exception) -> ToolUnavailable:
+    return ToolUnavailable(f"The connection to {service} broke ({type(error).__name__}).")
+
+
+def _is_instance(error: object, module: str, name: str) -> bool:
+    # A library that nobody has imported cannot have raised the error.
+    return isinstance(error, getattr(sys.modules.get(module), name, ()))
+
+
+def _new_client() -> "httpx2.AsyncClient":
     from http.cookiejar import CookieJar, DefaultCookiePolicy
 
     import httpx2
@@ -122,6 +226,11 @@ def _client() -> "httpx2.AsyncClient":
     telemetry.load()
     return httpx2.AsyncClient(
         timeout=httpx2.Timeout(None, connect=10),
+        # In a full pool, one API's hung calls would hold up the others, and a queued call could start after a cancel.
+        limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20),
         # One client serves every caller, so one caller's cookies must not reach the next.
         cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
     )
+
+
+_client = once(_new_client)
