@@ -2,18 +2,17 @@
 
 import re
 from collections.abc import Iterator
-from functools import cache
 from typing import Any
 
-from toolloop import jsontext, schemas
+from toolloop import jsontext
 from toolloop.jsontext import Json
-from toolloop.openapi import names
+from toolloop.openapi import names, slips
 from toolloop.openapi.document import Document
 
-_TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
 _SIZES = ("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties")
 _STRUCTURE = {"properties", "additionalProperties", "items", "allOf", "anyOf", "oneOf"}
 _DEFS = "#/$defs/"
+_OPEN = {"additionalProperties": True}
 
 
 class Dialect:
@@ -33,9 +32,7 @@ class Dialect:
         """The schema, with its top level written out. Its references need `definitions`."""
         parts = self._parts(node)
         merged = {key: value for part in parts for key, value in part.items()}
-        declared = merged["type"] if isinstance(merged.get("type"), list) else [merged.get("type")]
-        types = [kind for kind in _TYPES if kind in declared]
-        types = types or [kind for kind, key in (("object", "properties"), ("array", "items")) if key in merged][:1]
+        types = slips.types(parts)
         schema: Json = {"type": types[0] if len(types) == 1 else types} if types else {}
         schema |= _notes(merged) if self._for_replies else _notes(merged) | _constraints(merged)
         if self._for_replies and isinstance(values := merged.get("enum"), list):
@@ -48,15 +45,14 @@ class Dialect:
             schema["additionalProperties"] = self._field(extra, required=False) or True
         elif isinstance(extra, bool) and not self._for_replies:
             schema["additionalProperties"] = extra
-        # The options of a real oneOf often overlap. A subtype must not inherit the union that lists it.
-        unions = [
-            {"anyOf": [self._nested(option) for option in options]}
-            for part in parts
-            if (options := part.get("anyOf") or part.get("oneOf"))
-            and not {id(self._document.follow(option)) for option in options} & set(map(id, parts))
-        ]
-        schema |= {"allOf": unions} if len(unions) > 1 else next(iter(unions), {})
+        schema = self._with_unions(schema, parts)
+        if not self._for_replies:
+            schema = slips.mended(schema)
         return _or_null(schema) if _is_nullable(merged) else schema
+
+    def default(self, node: Any) -> Any:
+        """The default as the file gives it, even if it breaks its schema."""
+        return next((part["default"] for part in reversed(self._parts(node)) if "default" in part), None)
 
     def definitions(self, schema: Json) -> Json:
         """The `$defs` that a converted schema needs. Raises Unsupported where one of them has a bad reference."""
@@ -83,7 +79,30 @@ class Dialect:
     def _join(self, nodes: list[Any]) -> Any:
         return nodes[0] if len(nodes) == 1 else self._joined.setdefault(tuple(map(id, nodes)), {"allOf": nodes})
 
-    def _properties(self, parts: list[Json]) -> Json:
+    def _with_unions(self, schema: Json, parts: list[Json]) -> Json:
+        # The options of a real oneOf often overlap. A subtype must not inherit the union that lists it.
+        unions = [
+            options
+            for part in parts
+            if (options := part.get("anyOf") or part.get("oneOf"))
+            and not {id(self._document.follow(option)) for option in options} & set(map(id, parts))
+        ]
+        if not unions:
+            return schema
+        shares_object = len(unions) > 1 or bool(schema.keys() & {"properties", "required"})
+        converted = [{"anyOf": [self._option(option, shares_object) for option in options]} for options in unions]
+        union = {"allOf": converted} if len(converted) > 1 else converted[0]
+        option_types = [slips.types(self._parts(option)) for options in unions for option in options]
+        return slips.beside_union(schema, union, option_types)
+
+    def _option(self, node: Any, shares_object: bool) -> Json:
+        # A closed option would refuse the properties that are declared beside its union.
+        if shares_object and any(part.get("additionalProperties") is False for part in self._parts(node)):
+            node = self._join([node, _OPEN])
+        return self._nested(node)
+
+    def _members(self, parts: list[Json]) -> tuple[Json, list[str]]:
+        """The node of each property that travels in this direction, and the names that are required."""
         declared: dict[str, list[Any]] = {}
         for part in parts:
             for name, node in (part.get("properties") or {}).items():
@@ -93,8 +112,32 @@ class Dialect:
         hidden = {name for name, node in nodes.items() if any(part.get(flag) is True for part in self._parts(node))}
         listed = (str(name) for part in parts if isinstance(part.get("required"), list) for name in part["required"])
         required = [name for name in dict.fromkeys(listed) if name not in hidden]
-        properties = {name: self._field(node, name in required) for name, node in nodes.items() if name not in hidden}
+        return {name: node for name, node in nodes.items() if name not in hidden}, required
+
+    def _properties(self, parts: list[Json]) -> Json:
+        nodes, required = self._members(parts)
+        if not self._for_replies:
+            required = [name for name in required if not self._requires_itself(nodes.get(name))]
+        properties = {name: self._field(node, name in required) for name, node in nodes.items()}
         return {key: value for key, value in (("properties", properties), ("required", required)) if value}
+
+    def _requires_itself(self, start: Any) -> bool:
+        """Whether a property's value must hold that property again, so that no value ever ends."""
+        pending, visited = [start], {id(start)}
+        while pending:
+            parts = self._parts(pending.pop())
+            if any(map(_is_nullable, parts)) or "null" in slips.types(parts):
+                continue
+            nodes, required = self._members(parts)
+            if any(part.get("minItems") for part in parts):
+                needed = [part["items"] for part in parts if "items" in part]
+            else:
+                needed = [nodes[name] for name in required if name in nodes]
+            if any(node is start for node in needed):
+                return True
+            pending += [node for node in needed if id(node) not in visited]
+            visited.update(map(id, needed))
+        return False
 
     def _field(self, node: Any, required: bool) -> Json:
         return _or_null(self._nested(node)) if self._for_replies and not required else self._nested(node)
@@ -138,18 +181,9 @@ def _constraints(node: Json) -> Json:
         kept["uniqueItems"] = True
     if isinstance(node.get("enum"), list) and node["enum"]:
         kept["enum"] = node["enum"]
-    if isinstance(node.get("pattern"), str) and _compiles(node["pattern"]):
-        kept["pattern"] = node["pattern"]
+    if isinstance(node.get("pattern"), str) and (pattern := slips.pattern(node["pattern"])):
+        kept["pattern"] = pattern
     return kept
-
-
-@cache
-def _compiles(pattern: str) -> bool:
-    try:
-        schemas.checker({"pattern": pattern})
-    except ValueError:
-        return False
-    return True
 
 
 def _is_nullable(node: Json) -> bool:

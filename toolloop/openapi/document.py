@@ -96,7 +96,17 @@ def _read_yaml(text: str) -> Any:
     class Loader(yaml.CSafeLoader):
         def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
             self.flatten_mapping(node)
-            return {str(key.value): self.construct_object(value, deep) for key, value in node.value}
+            fields = {str(key.value): value for key, value in node.value}
+            mapping = {name: self.construct_object(value, deep) for name, value in fields.items()}
+            if mapping.get("type") == "string":
+                mapping |= {key: self.as_written(fields[key]) for key in ("enum", "const", "default") if key in fields}
+            return mapping
+
+        def as_written(self, node: yaml.Node) -> Any:
+            """An unquoted 1.10 or True that is meant as text must keep its spelling."""
+            if isinstance(node, yaml.SequenceNode):
+                return [self.as_written(item) for item in node.value]
+            return node.value if node.tag.endswith((":bool", ":int", ":float")) else self.construct_object(node)
 
     Loader.yaml_implicit_resolvers = {}
     for tag, pattern in _YAML_SCALARS.items():

@@ -33,9 +33,9 @@ class Request:
         self.schema: Json = {"type": "object", "properties": {}, "required": [], "additionalProperties": False}
 
         listed = [*(operation.fields["path_parameters"] or ()), *(operation.fields.get("parameters") or ())]
-        parameters = list({(one["in"], one["name"]): one for one in map(document.follow, listed)}.values())
+        parameters = list({(entry["in"], entry["name"]): entry for entry in map(document.follow, listed)}.values())
         placeholders = set(_PLACEHOLDER.findall(self._path + self._query))
-        if missing := placeholders - {one["name"] for one in parameters if one["in"] == "path"}:
+        if missing := placeholders - {parameter["name"] for parameter in parameters if parameter["in"] == "path"}:
             raise Unsupported(f"its path has {{{min(missing)}}}, which is not among its parameters")
         if body := document.follow(operation.fields.get("requestBody")) or _swagger_body(
             document, operation, parameters
@@ -85,7 +85,7 @@ class Request:
     def _pairs(self, style: Style, value: Any) -> list[tuple[str, str]]:
         # An exploded object brings names of its own, which must not stand in for the key or a fixed parameter.
         pairs = style.pairs(value)
-        closed = {one.name.lower() for one, _ in self._fixed if one is not style and one.location == "query"}
+        closed = {fixed.name.lower() for fixed, _ in self._fixed if fixed is not style and fixed.location == "query"}
         closed |= {pair.partition("=")[0].lower() for pair in self._query.split("&")}
         for name, _ in pairs:
             if name != style.name and (name.lower() in closed or self._is_key("query", name)):
@@ -110,19 +110,19 @@ class Request:
 
     def _add_parameter(self, dialect: Dialect, parameter: Json) -> None:
         style = Style(parameter)
-        schema = dialect.convert(next(iter(parameter.get("content", {}).values()), parameter).get("schema", parameter))
+        node = next(iter(parameter.get("content", {}).values()), parameter).get("schema", parameter)
         required = style.location == "path" or parameter.get("required") is True
         internal = parameter.get("x-ms-visibility") == "internal"
         if self._is_key(style.location, style.name):
             return
-        if internal and schema.get("default") is not None:
-            self._fixed.append((style, schema["default"]))
+        if internal and (default := dialect.default(node)) is not None:
+            self._fixed.append((style, default))
         elif (required or not internal) and not (
             style.location == "header" and _RESERVED_HEADER.fullmatch(style.name.lower())
         ):
             name = names.argument_name(style.name, self.schema["properties"])
             self._arguments[name] = style
-            self._add_argument(name, schema, parameter, required)
+            self._add_argument(name, dialect.convert(node), parameter, required)
 
     def _add_body(self, dialect: Dialect, body: Json) -> None:
         content = body["content"]
@@ -149,11 +149,12 @@ class Request:
 def _swagger_body(document: Document, operation: Operation, parameters: list[Json]) -> Json | None:
     """OpenAPI 2.0's body or form parameters as the `requestBody` of 3.x."""
     consumes = operation.fields.get("consumes") or document.root.get("consumes") or ["application/json"]
-    if fields := {one["name"]: one for one in parameters if one["in"] == "formData"}:
-        if any(one.get("type") == "file" for one in fields.values()):
+    if fields := {field["name"]: field for field in parameters if field["in"] == "formData"}:
+        if any(field.get("type") == "file" for field in fields.values()):
             raise Unsupported("it uploads a file")
-        required = [name for name, one in fields.items() if one.get("required")]
+        required = [name for name, field in fields.items() if field.get("required")]
         media = {"schema": {"properties": fields, "required": required}, "encoding": fields}
         multipart = "multipart/form-data" in consumes and _FORM not in consumes
         return {"required": bool(required), "content": {"multipart/form-data" if multipart else _FORM: media}}
-    return next(({**one, "content": dict.fromkeys(consumes, one)} for one in parameters if one["in"] == "body"), None)
+    body = next((parameter for parameter in parameters if parameter["in"] == "body"), None)
+    return body and {**body, "content": dict.fromkeys(consumes, body)}
