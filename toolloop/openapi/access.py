@@ -58,7 +58,7 @@ def key(api: Api, document: Document, operation: Operation) -> Key | None:
     for choice in [choice for choice in choices if choice] or [[name] for name in schemes]:
         keys = [_key(api.key_setting, document.follow(schemes.get(name, {}))) for name in choice]
         # The token for `scope` fills the Authorization header.
-        keys = [one for one in keys if not (api.scope and one and one.name.lower() == "authorization")]
+        keys = [found for found in keys if not (api.scope and found and found.name.lower() == "authorization")]
         if len(keys) == 1 and keys[0]:
             return keys[0]
     raise Unsupported("the file names no security scheme that takes one key, so set `key_header`")

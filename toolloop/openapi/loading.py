@@ -44,12 +44,13 @@ def _load_api(api: Api, tools: dict[str, Tool], problems: list[str]) -> None:
             with _reporting(f"The path {path} in {api.file}", problems):
                 operations += document.operations(path)
     allowed = [operation for operation in operations if operation.matches(*api.operations)]
+    posts = [operation for operation in allowed if operation.method == "POST"]
     for field, patterns, among, kind in (
         ("operations", api.operations, operations, "operation"),
         ("no_approval", api.no_approval, allowed, "allowed operation"),
-        ("read_only", api.read_only, [one for one in allowed if one.method == "POST"], "allowed POST operation"),
+        ("read_only", api.read_only, posts, "allowed POST operation"),
     ):
-        unmatched = [pattern for pattern in patterns if not any(one.matches(pattern) for one in among)]
+        unmatched = [pattern for pattern in patterns if not any(operation.matches(pattern) for operation in among)]
         problems += [f'"{pattern}" in `{field}` matches no {kind} in {api.file}.' for pattern in unmatched]
     requests, replies = Dialect(document, for_replies=False), Dialect(document, for_replies=True)
     for operation in allowed:
