@@ -2,136 +2,33 @@
 
 import asyncio
 import base64
+import gzip
 import json
-import time
-from types import SimpleNamespace
 from urllib.parse import parse_qsl
 
 import pytest
 from aiohttp import web as server
 
-from toolloop import entra, openapi, redaction, schemas, web
-from toolloop.callers import Caller
-from toolloop.errors import ToolError, ToolUnavailable
-from toolloop.lazy import once
-from toolloop.tools.base import ToolCall
+from tests.support import openapi as support
+from tests.support.openapi import (
+    CALL,
+    INTEGER,
+    KEY,
+    LIST,
+    OBJECT,
+    TEXT,
+    components,
+    gives,
+    parameter,
+    ref,
+    secured,
+    takes,
+    token_for,
+)
+from toolloop import limits, openapi, redaction, schemas
+from toolloop.errors import SettingsError, ToolUnavailable
 
-KEY = "shop-secret-0123"
-TEXT, INTEGER = {"type": "string"}, {"type": "integer"}
-LIST, OBJECT = {"type": "array", "items": TEXT}, {"type": "object"}
-
-
-class Service:
-    """Records each request and gives the reply that the test set."""
-
-    def __init__(self, runner):
-        self.runner = runner
-        self.reset()
-
-    def reset(self):
-        self.requests = []
-        self.answer({})
-
-    def answer(self, body, content_type="application/json", status=200):
-        body = body if isinstance(body, bytes) else json.dumps(body).encode()
-        self.reply = {"body": body, "status": status, "headers": {"Content-Type": content_type}}
-
-    async def handle(self, request):
-        seen = {"method": request.method, "target": request.raw_path, "headers": request.headers}
-        self.requests.append(SimpleNamespace(**seen, body=await request.text()))
-        return server.Response(**self.reply)
-
-    def call(self, tool, /, **arguments):
-        call = ToolCall(key="call-1", run_id="run-1", caller=Caller())
-        result = self.runner.run(tool.invoke(tool.read_arguments(json.dumps(arguments)), call))
-        return json.loads(tool.write_result(result))
-
-    def sent(self, tool, /, **arguments):
-        self.call(tool, **arguments)
-        return self.requests[-1]
-
-    def failure(self, tool, /, **arguments):
-        with pytest.raises(ToolError) as caught:
-            self.call(tool, **arguments)
-        return caught.value
-
-
-@pytest.fixture(scope="module")
-def running_service():
-    import httpx
-
-    with asyncio.Runner() as runner, pytest.MonkeyPatch.context() as patch:
-        # The process's client may hold connections of another module's event loop.
-        client = httpx.AsyncClient(trust_env=False)
-        patch.setattr(web, "_client", once(lambda: client))
-        service = Service(runner)
-        app = server.Application()
-        app.router.add_route("*", "/{path:.*}", service.handle)
-        site = server.AppRunner(app)
-        runner.run(site.setup())
-        runner.run(server.TCPSite(site, "127.0.0.1", 0).start())
-        service.host = f"127.0.0.1:{site.addresses[0][1]}"
-        yield service
-        runner.run(client.aclose())
-        runner.run(site.cleanup())
-
-
-@pytest.fixture
-def service(running_service):
-    running_service.reset()
-    return running_service
-
-
-@pytest.fixture
-def load(service, tmp_path, monkeypatch):
-    monkeypatch.setenv("AzureWebJobsScriptRoot", str(tmp_path))
-    monkeypatch.setenv("SHOP_ACCESS", KEY)
-
-    def load(paths, root=None, *, version=3, **setting):
-        head = {"openapi": "3.0.3", "servers": [{"url": f"http://{service.host}/v1"}]}
-        if version == 2:
-            head = {"swagger": "2.0", "host": service.host, "basePath": "/v1", "schemes": ["http"]}
-        document = {**head, "info": {"title": "Shop"}, "paths": paths, **(root or {})}
-        (tmp_path / "shop.json").write_text(paths if isinstance(paths, str) else json.dumps(document))
-        monkeypatch.setenv("TOOLLOOP_OPENAPI", json.dumps({"file": "shop.json", "operations": ["*"], **setting}))
-        return openapi.load()
-
-    return load
-
-
-@pytest.fixture
-def tool_for(load):
-    def tool_for(operation, root=None, *, route="get /items", **options):
-        method, path = route.split()
-        (tool,), problems = load({path: {method: operation}}, root, **options)
-        assert problems == []
-        return tool
-
-    return tool_for
-
-
-def parameter(name, location, schema=TEXT, **fields):
-    return {"name": name, "in": location, "schema": schema, **fields}
-
-
-def takes(schema, media_type="application/json"):
-    return {"requestBody": {"required": True, "content": {media_type: {"schema": schema}}}}
-
-
-def gives(schema, media_type="application/json"):
-    return {"responses": {"200": {"content": {media_type: {"schema": schema}}}}}
-
-
-def ref(name):
-    return {"$ref": f"#/components/schemas/{name}"}
-
-
-def components(**schemas):
-    return {"components": {"schemas": schemas}}
-
-
-def secured(scheme):
-    return {"components": {"securitySchemes": {"main": scheme}}, "security": [{"main": []}]}
+running_service, service, load, tool_for, identity = support.FIXTURES
 
 
 def test_a_3x_operation_is_called_with_its_path_query_header_and_body(service, load):
@@ -261,10 +158,7 @@ def test_the_key_goes_where_the_scheme_says_and_stays_out_of_errors(service, too
     assert redaction.MASK in service.failure(tool).message
 
 
-def test_a_token_and_a_key_go_together(service, tool_for, monkeypatch):
-    fake = SimpleNamespace(get_token=lambda scope: SimpleNamespace(token=f"for-{scope}", expires_on=time.time() + 3600))
-    monkeypatch.setattr(entra, "credential", lambda client_id: fake)
-    monkeypatch.setattr(entra, "_tokens", {})
+def test_a_token_and_a_key_go_together(service, tool_for, identity):
     root = secured({"type": "apiKey", "in": "query", "name": "code"})
     sent = service.sent(tool_for({}, root, key_setting="SHOP_ACCESS", scope="api://shop/.default"))
     assert (sent.target, sent.headers["Authorization"]) == (f"/v1/items?code={KEY}", "Bearer for-api://shop/.default")
@@ -305,21 +199,90 @@ ITEM = {
 }
 
 
+@pytest.mark.parametrize("route", ["get /items", "post /items"])
 @pytest.mark.parametrize(
-    ("reply", "good"),
-    [
-        ({"id": 1, "state": None, "parent": None, "extra": 1}, True),
-        ({"id": 1, "state": "added later", "parent": {"id": 2, "state": None}}, True),
-        ({"id": "1"}, False),
-        ({"id": None}, False),
-        ({"id": 1, "parent": {"state": "new"}}, False),
-        ([{"id": 1}], False),
-    ],
+    "reply",
+    [{"id": "100"}, {"id": None}, {"id": 1, "state": "added later", "extra": 1}, {"parent": {}}, [{"id": 1}], 7, None],
 )
-def test_replies_are_held_to_types_and_required_fields_only(service, tool_for, reply, good):
-    tool = tool_for(gives(ref("Item")), components(Item=ITEM))
+def test_data_that_strays_from_the_file_is_passed_on(service, tool_for, route, reply):
+    tool = tool_for(gives(ref("Item")), components(Item=ITEM), route=route)
     service.answer(reply)
-    assert service.call(tool) == reply if good else service.failure(tool).code == "invalid_result"
+    assert service.call(tool) == (reply if isinstance(reply, dict) else {"result": reply})
+
+
+PAGE = "<!DOCTYPE html><title>Sign in</title>"
+
+
+@pytest.mark.parametrize("body", ["Created", '{"id":NaN}', '{"id":', "[" * 99 + "]" * 99, PAGE], ids=range(5))
+def test_a_body_that_is_not_json_fails_a_read_but_not_a_write(service, tool_for, body):
+    service.answer(body.encode())
+    result = service.call(tool_for(gives(OBJECT), route="post /items"))
+    assert (result["outcome"], result["result"]) == ("succeeded", body)
+    assert service.failure(tool_for(gives(OBJECT))).code in ("upstream_error", "invalid_result")
+
+
+@pytest.mark.parametrize("fault", ["binary", "large", "large once escaped", "bad gzip", "broken", "stalled"])
+def test_a_write_whose_body_is_lost_has_succeeded(service, tool_for, fault):
+    async def half_a_reply(request):
+        response = server.StreamResponse(headers={"Content-Length": "100"})
+        await response.prepare(request)
+        await response.write(b"{")
+        if fault == "broken":
+            request.transport.close()
+        await asyncio.Event().wait()
+
+    bodies = {
+        "binary": {"body": b"\xff\xfe\x00"},
+        "large": {"body": b"1" * (limits.TOOL_RESPONSE_BYTES + 1)},
+        "large once escaped": {"body": b"\x01" * (2 * limits.MB)},
+        "bad gzip": {"body": gzip.compress(b"{}")[:-9], "headers": {"Content-Encoding": "gzip"}},
+    }
+    service.script = [server.Response(**bodies[fault]) if fault in bodies else half_a_reply]
+    result = service.call(tool_for({}, route="post /items", timeout=1 if fault == "stalled" else 30))
+    assert (result["outcome"], list(result)) == ("succeeded", ["outcome", "note"])
+
+
+@pytest.mark.parametrize("operation", [gives(OBJECT), gives(LIST), gives(TEXT), gives({}), gives(TEXT, "text/csv")])
+@pytest.mark.parametrize("page", [PAGE, "<form>Sign in</form>"])
+def test_a_sign_in_page_is_not_the_result_of_a_read(service, tool_for, operation, page):
+    service.answer(page.encode(), "text/html")
+    assert "web page" in service.failure(tool_for(operation)).message
+
+
+def test_a_prepared_call_does_not_wait_for_a_token(service, tool_for, identity):
+    asked = []
+    identity.get_token = lambda scope: asked.append(scope) or token_for(scope, seconds=200)
+    tool = tool_for({}, scope="shop")
+    service.runner.run(tool.prepare())
+    assert (asked, service.requests) == (["shop"], [])
+    assert (service.sent(tool).headers["Authorization"], asked) == ("Bearer for-shop", ["shop"])
+
+
+@pytest.mark.parametrize("worked_before", [False, True])
+def test_a_failure_to_prepare_is_reported_by_the_call(service, tool_for, identity, worked_before):
+    from azure.core.exceptions import ClientAuthenticationError
+
+    def refuse(scope):
+        raise ClientAuthenticationError("No.")
+
+    if worked_before:
+        service.runner.run(tool_for({}, scope="other").prepare())
+    tool = tool_for({}, route="post /items", scope="shop")
+    identity.get_token = refuse
+    service.runner.run(tool.prepare())
+    identity.get_token = token_for
+    with pytest.raises(ToolUnavailable if worked_before else SettingsError) as caught:
+        service.runner.run(tool.invoke({}, CALL))
+    assert service.requests == [] and not getattr(caught.value, "may_have_run", False)
+    service.runner.run(tool.prepare())
+    assert service.call(tool) == {}
+
+
+def test_a_reference_may_lead_through_lists_and_escapes(service, load):
+    shared = {"$ref": "#/paths/~1a~0%20b/get/parameters/0"}
+    paths = {"/a~ b": {"get": {"parameters": [parameter("v", "query")]}}, "/c": {"get": {"parameters": [shared]}}}
+    (_, tool), _ = load(paths)
+    assert service.sent(tool, v="1").target == "/v1/c?v=1"
 
 
 @pytest.mark.parametrize(
@@ -330,6 +293,10 @@ def test_replies_are_held_to_types_and_required_fields_only(service, tool_for, r
         (gives(TEXT, "text/csv"), ("在庫".encode("shift_jis"), "text/csv; charset=shift_jis"), {"result": "在庫"}),
         (gives(TEXT, "text/plain"), (b"12", "text/plain"), {"result": "12"}),
         (gives(ref("Item")), (b'{"id":1}', "text/plain"), {"id": 1}),
+        (gives(LIST), ({"a": 1},), {"result": {"a": 1}}),
+        (gives(OBJECT), (b'{"a":"\xe9"}', "application/json; charset=latin-1"), {"a": "é"}),
+        (gives(OBJECT), (b'{"id":1}', "text/html"), {"id": 1}),
+        (gives(TEXT, "text/html"), (PAGE.encode(), "text/html"), {"result": PAGE}),
         ({}, ([1],), {"result": [1]}),
         ({}, ({"a": 1},), {"a": 1}),
     ],
@@ -368,8 +335,7 @@ def test_a_subtype_does_not_inherit_the_union_that_lists_it(service, tool_for):
     pet = {"properties": {"name": TEXT}, "oneOf": [ref("Cat")]}
     cat = {"allOf": [ref("Pet"), {"properties": {"lives": INTEGER}}]}
     tool = tool_for(gives(ref("Pet")), components(Pet=pet, Cat=cat))
-    service.answer({"name": "Tama", "lives": "nine"})
-    assert service.failure(tool).code == "invalid_result"
+    assert schemas.checker(tool.returns)({"name": "Tama", "lives": "nine"})
     assert "anyOf" not in tool.returns["$defs"]["Cat"]
 
 

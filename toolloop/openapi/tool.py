@@ -4,11 +4,13 @@ import asyncio
 from functools import cached_property
 
 from toolloop import jsontext, web
+from toolloop.errors import Failure, ToolUnavailable
 from toolloop.jsontext import Json
 from toolloop.openapi import access
 from toolloop.openapi.api import Api
 from toolloop.openapi.dialect import Dialect
 from toolloop.openapi.document import Document, Operation, Unsupported
+from toolloop.openapi.polling import Poller, is_accepted
 from toolloop.openapi.reply import Result
 from toolloop.openapi.request import Request
 from toolloop.tools.base import Policy, Tool, ToolCall
@@ -35,8 +37,11 @@ class OperationTool(Tool):
         self._method = operation.method
         self._scope = api.scope
         self._base_url = access.base_url(api, document, operation)
-        self._request = Request(document, requests, operation, access.key(api, document, operation))
-        self._result = Result(document, replies, operation)
+        key = access.key(api, document, operation)
+        self._request = Request(document, requests, operation, key)
+        self._result = Result(document, replies, operation, side_effects=self.policy.side_effects)
+        self._poller = Poller(self._service, self._base_url, key, api.scope, self._result)
+        self._preparation_failure: Failure | None = None
 
     @property
     def parameters(self) -> Json:
@@ -52,7 +57,23 @@ class OperationTool(Tool):
         can_clear = self.policy.side_effects and '"null"' in jsontext.dumps(self.parameters)
         return None if can_clear else super().strict_parameters
 
+    async def prepare(self) -> None:
+        try:
+            async with asyncio.timeout(self.policy.timeout):
+                await super().prepare()
+                await web.prepare(self._scope)
+        except Failure as failure:
+            self._preparation_failure = failure
+        except Exception as error:
+            message = f"The request to {self._service} could not be prepared ({type(error).__name__})."
+            self._preparation_failure = ToolUnavailable(message, may_have_run=False)
+        else:
+            self._preparation_failure = None
+
     async def invoke(self, arguments: Json, call: ToolCall) -> Json:
+        # Waiting for a token again would let the request go out long after the call's last check.
+        if self._preparation_failure:
+            raise self._preparation_failure.with_traceback(None)
         path, headers, content = self._request.build(arguments)
         headers.setdefault("accept", self._result.accept or "application/json, */*;q=0.5")
         if self.policy.side_effects:
@@ -60,9 +81,29 @@ class OperationTool(Tool):
         if self._scope:
             headers.pop("authorization", None)
         url = self._base_url + path
-        reply = await web.fetch(self._service, self._method, url, headers=headers, scope=self._scope, content=content)
+        # A write whose status has arrived must report it before the call times out.
+        seconds = max(self.policy.timeout - 1, self.policy.timeout * 0.8)
+        deadline = asyncio.get_running_loop().time() + seconds if self.policy.side_effects else None
+        reply = await web.send(
+            self._service,
+            self._method,
+            url,
+            headers=headers,
+            scope=self._scope,
+            content=content,
+            body_deadline=deadline,
+        )
+        if is_accepted(reply):
+            return await self._poller.begin(url, reply)
         # Parsing megabytes would hold up every other call.
         return await asyncio.to_thread(self._result.read, reply)
+
+    async def poll(self, handle: str, call: ToolCall) -> Json:
+        return await self._poller.poll(handle)
+
+    def write_result(self, result: Json) -> str:
+        # APIs stray from their files, so `returns` describes a result and does not judge it.
+        return jsontext.encodable(jsontext.dumps(result))
 
 
 def _policy(api: Api, operation: Operation) -> Policy:
