@@ -1,8 +1,6 @@
 """One file an activity. A file here that declares a tool is picked up by itself; see docs/tools.md."""
 
-import importlib
-import logging
-import pkgutil
+import sys
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from typing import Any
@@ -17,8 +15,9 @@ from activities.run_program import run_program
 from toolloop import contracts, redaction, settings
 from toolloop.contracts import Plan, Task
 from toolloop.errors import SettingsError
+from toolloop.journal import store
 from toolloop.journal.run import Run
-from toolloop.tools import execution, function, registry
+from toolloop.tools import execution, files, registry
 
 type Activity = Callable[..., Awaitable[Plan]]
 
@@ -26,6 +25,7 @@ _LOOP: dict[str, Activity] = {
     contracts.CALL_MODEL: call_model,
     contracts.RUN_PROGRAM: run_program,
     contracts.DELIVER_CALLBACK: deliver_callback,
+    contracts.CALL_TOOL: execution.run_batch,
 }
 _WITH_CLIENT: dict[str, Activity] = {contracts.AWAIT_TURN: await_turn, contracts.CLOSE_RUN: close_run}
 
@@ -33,7 +33,7 @@ _WITH_CLIENT: dict[str, Activity] = {contracts.AWAIT_TURN: await_turn, contracts
 def register(app: df.DFApp, taken: Iterable[str]) -> None:
     """Register the loop's activities, and one for each tool. `taken` is the names of the app's other functions."""
     _load_tools({*taken, *_LOOP, *_WITH_CLIENT, contracts.ORCHESTRATOR, "host"})
-    for_tools = {name: partial(execution.run_batch, tool) for name, tool in registry.tools.items()}
+    for_tools = dict.fromkeys(sorted(registry.with_own_activity), execution.run_batch)
     for name, activity in (_LOOP | for_tools).items():
         _register(app, name, activity)
     for name, activity in _WITH_CLIENT.items():
@@ -46,21 +46,18 @@ def _load_tools(taken: set[str]) -> None:
             raise SettingsError(f"TOOLLOOP_TOOLS names {folder}, which is not a folder.")
         # As part of this package, a file there can be called email.py, or replace a built-in tool's file.
         __path__.insert(0, str(settings.path(folder).resolve()))
-    for module in pkgutil.iter_modules(__path__, f"{__name__}."):
-        importlib.import_module(module.name)
-    for tool in function.declared:
-        registry.add(tool, taken)
+    files.load(sys.modules[__name__], taken)
     if settings.text("TOOLLOOP_OPENAPI"):
         from toolloop import openapi
 
-        operations, registry.problems[:] = openapi.load()
+        operations, problems = openapi.load()
         for tool in operations:
             try:
                 registry.add(tool, taken)
             except ValueError as clash:
-                registry.problems.append(f"{clash} Give its API a prefix in TOOLLOOP_OPENAPI.")
-    for problem in registry.problems:
-        logging.getLogger("toolloop").warning("%s", problem)
+                problems.append(f"{clash} Give its API a prefix in TOOLLOOP_OPENAPI.")
+        for problem in problems:
+            registry.report(problem)
 
 
 # The worker's indexer takes a bare `dict` as a binding's annotation, and nothing more precise.
@@ -82,11 +79,16 @@ def _register_with_client(app: df.DFApp, name: str, activity: Activity) -> None:
 
 async def _perform(activity: Activity, given: Any) -> dict[str, Any]:
     task: Task = given
-    try:
-        run = await Run.of_attempt(task.pop("attempt"))
-        task.pop("crashes", None)
+    attempt_id = task.pop("attempt")
+    task.pop("crashes", None)
+
+    async def perform() -> Plan:
+        run = await Run.of_attempt(attempt_id)
         # There is no run once its conversation has been deleted.
-        return dict(await activity(run, task)) if run else {}
+        return await activity(run, task) if run else {}
+
+    try:
+        return dict(await store.patiently(perform))
     except Exception as error:
         redaction.log_exception(f"The activity {task['activity']} crashed.", error)
     # What an activity raises goes into the history, so it says nothing that could be secret.

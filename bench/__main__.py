@@ -41,7 +41,7 @@ hosted programs.
 def describe_setup(peers: bool) -> str:
     processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) or [platform.machine()]
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2**30
-    ours = ", ".join(f"{name}=={version(name)}" for name in ("azure-functions-durable", "durabletask", "openai"))
+    ours = ", ".join(f"{name}=={version(name)}" for name in ("azure-functions-durable", "durabletask", "aiohttp"))
     lines = [
         f"- {processor[0]}, {os.process_cpu_count()} cores, {memory:.0f} GB, {platform.system()} {platform.release()}",
         f"- Python {platform.python_version()}; toolloop {version('toolloop')}: {ours}",

@@ -1,7 +1,9 @@
 """The engine's instances in SQLite, so that they outlive the process."""
 
 import asyncio
+import logging
 import sqlite3
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -20,6 +22,7 @@ class Database:
     def __init__(self, folder: Path) -> None:
         folder.mkdir(0o700, parents=True, exist_ok=True)
         self._thread = ThreadPoolExecutor(1, "sqlite")
+        self._closing = threading.Event()
         self._connection = sqlite3.connect(folder / "engine.db", timeout=0, autocommit=True, check_same_thread=False)
         try:
             # The lock lasts as long as the process, however that ends.
@@ -57,9 +60,20 @@ class Database:
         return instances
 
     async def close(self) -> None:
+        self._closing.set()
         await asyncio.get_running_loop().run_in_executor(self._thread, self._connection.close)
 
     async def _execute(self, statement: str, values: tuple[object, ...]) -> list[Any]:
-        return await asyncio.get_running_loop().run_in_executor(
-            self._thread, lambda: self._connection.execute(statement, values).fetchall()
-        )
+        return await asyncio.get_running_loop().run_in_executor(self._thread, self._insist, statement, values)
+
+    def _insist(self, statement: str, values: tuple[object, ...]) -> list[Any]:
+        """Wait out a full disk here, where later writes stay behind this one."""
+        while True:
+            try:
+                return self._connection.execute(statement, values).fetchall()
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode & 0xFF not in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
+                    raise
+                logging.getLogger("toolloop.host").warning("Waiting for the disk: %s.", error)
+                if self._closing.wait(1):
+                    raise

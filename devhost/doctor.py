@@ -17,6 +17,7 @@ from toolloop.journal.entries import Attempt, Request, Step, Tally, Window
 from toolloop.journal.run import Run
 from toolloop.model import quirks, turn
 from toolloop.programs import sandbox
+from toolloop.runs.stops import StopCheck
 from toolloop.sources import search
 from toolloop.sources.lookup import DEMAND, INVENTORY, SAMPLE, Source
 from toolloop.tools import registry
@@ -61,11 +62,7 @@ async def _settings() -> str:
 async def _tools() -> str:
     import function_app  # noqa: F401
 
-    for tool in registry.tools.values():
-        try:
-            await tool.ready()
-        except Exception as error:
-            raise SettingsError(f"The types of {tool.name} cannot be made into a schema: {error}") from None
+    await registry.ready()
     if registry.problems:
         raise SettingsError("\n               ".join(registry.problems))
     offered = registry.allowed(Caller())
@@ -83,7 +80,8 @@ async def _model() -> str:
     draft = Step(kind="model", slot=1, at=0, tally=Tally(), window=Window(), model="", programs="off")
     with tempfile.TemporaryDirectory() as folder:
         os.environ[location.FOLDER_SETTING] = folder
-        step = await turn.take_turn(Run(secrets.token_hex(12), 1, attempt, request), 0, draft)
+        run = Run(secrets.token_hex(12), 1, attempt, request)
+        step = await turn.take_turn(run, 0, draft, StopCheck(run))
         rejected = await quirks.known()
     if step.outcome and not step.outcome.answered:
         raise Failure(step.outcome.code, step.outcome.message)

@@ -7,20 +7,26 @@ from typing import Any
 import durabletask.internal.orchestrator_service_pb2 as pb
 import durabletask.internal.orchestrator_service_pb2_grpc as stubs
 import grpc
+from cachetools import TTLCache
 from durabletask.testing.in_memory_backend import OrchestrationInstance
 
 from devhost.engine import OVER, Engine
+
+# For about this long after a start, the real engine accepts an event and may then discard it.
+_DEAF_SECONDS = 0.1
 
 
 class Sidecar(stubs.TaskHubSidecarServiceServicer):
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
+        self._just_started: TTLCache[str, bool] = TTLCache(float("inf"), _DEAF_SECONDS)
 
     async def StartInstance(self, request: pb.CreateInstanceRequest, context: Any) -> pb.CreateInstanceResponse:
         # An id that has ended is replaced and run again.
         if request.instanceId in self._engine.instances:
             await context.abort(grpc.StatusCode.ALREADY_EXISTS, "The orchestration is running.")
         response = self._engine.StartInstance(request, context)
+        self._just_started[request.instanceId] = True
         await self._engine.database.save(self._engine.instances[request.instanceId])
         return response
 
@@ -35,6 +41,12 @@ class Sidecar(stubs.TaskHubSidecarServiceServicer):
 
     async def RaiseEvent(self, request: pb.RaiseEventRequest, context: Any) -> pb.RaiseEventResponse:
         instance = await self._running(request.instanceId, context)
+        under_way = any(
+            event.HasField("taskCompleted")
+            for event in (*instance.history, *instance.dispatched_events, *instance.pending_events)
+        )
+        if request.instanceId in self._just_started and not under_way:
+            return pb.RaiseEventResponse()
         response = self._engine.RaiseEvent(request, context)
         await self._engine.database.save(instance)
         return response

@@ -12,6 +12,7 @@ from tests.support.model import FakeModel
 from tests.support.server import Server, eventually, free_port
 
 SHARED = ROOT.parent / "shared" / "reference"
+UNRULY = ROOT / "tests" / "unruly"
 # Azurite's published account, the same everywhere.
 AZURITE_KEY = "Eby8vdM02xNOcqFlqUwJPLlmEtlCDXJ1OUzFT50uSRZ6IFsuFq2UVErCz4I6tq/K1SZFPTOtr/KBHBeksoGMGw=="
 
@@ -108,6 +109,11 @@ def app(shared_app):
 @pytest.fixture
 def each_app(shared_app, api):
     return shared_app(TOOLLOOP_API=api)
+
+
+@pytest.fixture
+def unruly_app(shared_app):
+    return shared_app(TOOLLOOP_TOOLS=UNRULY)
 
 
 def is_listening(port):

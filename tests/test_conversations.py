@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 import pytest
 
-from tests.support.model import Turn, call, calls, error, say
+from tests.support.model import Turn, call, calls, error, run_program, say
 from tests.support.server import eventually
 from toolloop import limits
 
@@ -106,13 +106,13 @@ def test_a_cancelled_run_leaves_its_conversation_usable(each_app, model, backend
 
 
 def test_cancelling_stops_the_loop_and_resuming_goes_on_from_there(stored_app, model, backend):
-    throttled = error(429, headers={"Retry-After": "3600"})
-    model.script(call("lookup", item="a"), throttled, Turn(), say("Done."))
+    throttled = error(429, headers={"Retry-After": "600"})
+    model.script(call("lookup", item="a"), throttled, Turn(cut_short="length"), say("Done."))
     run = stored_app.begin()
     path = f"/runs/{run['run_id']}"
     eventually(lambda: len(model.requests) == 2)
     stored_app.post(f"{path}/cancel")
-    assert stored_app.post(f"{path}/resume").json()["error"]["code"] == "empty_reply"
+    assert stored_app.post(f"{path}/resume").json()["error"]["code"] == "incomplete"
     assert {response.json()["answer"] for response in at_once(5, lambda _: stored_app.post(f"{path}/resume"))} == {
         "Done."
     }
@@ -215,6 +215,31 @@ def test_compaction_within_a_run_keeps_its_question_and_never_splits_a_program(n
     assert app.ask("The question.")["answer"] == "Done."
     assert any(request.is_summary for request in model.requests)
     assert all("The question." in request.questions for request in model.requests if not request.is_summary)
+
+
+def test_a_message_larger_than_the_context_hides_no_order_from_the_summary(each_app, model, backend):
+    def rule(seen):
+        if seen.is_summary:
+            return remembering(seen)
+        if "send_mail(" not in seen.text and not seen.results:
+            return call("send_mail")
+        return say("Done.") if len(backend.received) > 1 else call("lookup", item="a")
+
+    model.script(otherwise=rule)
+    run = each_app.ask(f"FACT1 {'filler ' * 43_000}FACT2 {'filler ' * 3000}FACT3")
+    assert run["answer"] == "Done." and [request.path for request in backend.received] == ["/send_mail", "/lookup"]
+    assert any("call: send_mail({})" in request.text for request in model.requests if request.is_summary)
+    assert all(f"FACT{number}" in model.requests[-1].questions[0] for number in (1, 2, 3))
+
+
+@pytest.mark.parametrize("summary", [say("Nothing happened."), Turn(), error(400, code="content_filter")])
+def test_what_was_done_outlasts_any_summary(shared_app, model, backend, name, summary):
+    app = shared_app(TOOLLOOP_CONTEXT_TOKENS=1000)
+    turns = [run_program("await send_mail()"), say("Sent."), *[say("Noted.")] * 4]
+    model.script(otherwise=lambda seen: summary if seen.is_summary else turns.pop(0))
+    for _ in range(5):
+        app.ask("filler " * 300, conversation_id=name, programs="local")
+    assert 'send_mail({}) -> {"value":"done"}' in model.requests[-1].questions[0] and not model.requests[-1].results
 
 
 def instances(app):

@@ -2,14 +2,17 @@
 
 import itertools
 import sqlite3
+import sys
+import threading
 import time
 from contextlib import closing
 from email.utils import formatdate
 
 import durabletask.internal.orchestrator_service_pb2 as pb
+import psutil
 import pytest
 
-from tests.support.model import call, error, say
+from tests.support.model import call, calls, error, say
 from tests.support.server import DROP, Http, eventually
 from toolloop import backoff
 from toolloop.settings import settings
@@ -42,10 +45,36 @@ def test_retries_are_jittered_and_last_over_ten_minutes_by_default():
 
 
 def test_a_model_that_never_answers_fails_the_run_in_the_end(new_app, model):
-    app = new_app(TOOLLOOP_RETRY_SECONDS=2, TOOLLOOP_MODEL_TIMEOUT_SECONDS=0.5)
-    model.script(otherwise=lambda _: time.sleep(1) or DROP)
+    app = new_app(TOOLLOOP_RETRY_SECONDS=3, TOOLLOOP_MODEL_TIMEOUT_SECONDS=2)
+    model.script(otherwise=lambda _: time.sleep(3) or DROP)
     problem = app.ask(expect=422)["error"]
-    assert problem["code"] == "model_unavailable" and "3 tries" in problem["message"]
+    # The requests' own time counts towards the limit.
+    assert problem["code"] == "model_unavailable" and "TOOLLOOP_RETRY_SECONDS" in problem["message"]
+    assert len(model.requests) <= 2
+
+
+@pytest.mark.parametrize(
+    "throttled", [error(429, headers={"Retry-After": "86400"}), error(429, "Please retry after 86400 seconds.")]
+)
+def test_a_wait_past_the_deadline_is_not_begun(app, model, throttled):
+    model.script(throttled)
+    problem = app.ask(expect=422)["error"]
+    assert problem["code"] == "rate_limited" and "86400 s" in problem["message"]
+
+
+def test_a_server_that_keeps_saying_at_once_is_asked_ever_less_often(new_app, model):
+    model.script(otherwise=error(429, headers={"retry-after-ms": "10"}))
+    assert new_app(TOOLLOOP_RETRY_SECONDS=3).ask(expect=422)["error"]["code"] == "rate_limited"
+    assert len(model.requests) < 30
+
+
+def test_each_kind_of_fault_has_its_own_count_of_tries(app, model):
+    throttled = error(429, headers={"retry-after-ms": "1"})
+    failed = Http(200, {"status": "failed", "error": {"code": "server_error"}}, {"retry-after-ms": "1"})
+    model.script(throttled, throttled, failed, say("Done."))
+    assert app.ask()["answer"] == "Done."
+    model.script(*[throttled] * 3, *[failed] * 3)
+    assert app.ask(expect=422)["error"]["code"] == "model_failed" and not model.unused
 
 
 @pytest.mark.parametrize(
@@ -53,6 +82,7 @@ def test_a_model_that_never_answers_fails_the_run_in_the_end(new_app, model):
     [
         ("lookup", [Http(503), DROP, {"value": 1}], []),
         ("lookup", [Http(429, headers={"Retry-After": "0"})] * 3, ["unavailable"]),
+        ("lookup", [Http(429, headers={"Retry-After": "86400"})], ["unavailable"]),
         ("lookup", [Http(403)], ["upstream_error"]),
         ("lookup", [Http(200, b" " * 9_000_000)], ["too_large"]),
         ("with_own_client", [Http(503), DROP, {"value": 1}], []),
@@ -63,6 +93,7 @@ def test_a_model_that_never_answers_fails_the_run_in_the_end(new_app, model):
         ("send_mail", [{"wrong": 1}], ["outcome_unknown"]),
         ("send_mail", [Http(400)], ["upstream_error"]),
         ("set_flag", [DROP, {"value": 1}], []),
+        ("set_flag", [DROP, *[Http(429, headers={"Retry-After": "0"})] * 3], ["outcome_unknown"]),
     ],
 )
 def test_a_tool_is_retried_only_where_that_is_useful_and_safe(app, model, backend, tool, replies, codes):
@@ -79,16 +110,44 @@ def test_a_tool_that_hangs_times_out(app, model, backend):
     assert "0.3 seconds" in app.ask()["failed_calls"][0]["message"] and len(backend.received) == 3
 
 
-@pytest.mark.parametrize("entries", ["/steps/", "/results/", "/ends/"])
-def test_a_storage_outage_is_ridden_out(new_app, model, entries):
+@pytest.mark.parametrize("entries", ["/steps/", "/started/", "/results/", "/ends/"])
+def test_a_storage_outage_is_ridden_out_and_repeats_nothing(new_app, model, backend, entries):
     app = new_app(TEST_BREAK=entries)
     (app.folder / "broken").touch()
-    model.script(otherwise=lambda seen: say("Done.") if seen.results else call("lookup", item="a"))
+    model.script(calls(("lookup", {"item": "a"}), ("send_mail", {})), say("Done."))
     run = app.begin()
     eventually(lambda: "Storage is down" in app.log)
     (app.folder / "broken").unlink()
     run = app.finish(run)
-    assert (run["answer"], run["failed_calls"]) == ("Done.", [])
+    assert (run["answer"], run["failed_calls"], len(backend.received)) == ("Done.", [], 2)
+
+
+@pytest.mark.parametrize("entries", ["*", "/results/"])
+def test_a_result_is_held_through_an_outage_that_outlasts_its_timeout(new_app, model, backend, entries):
+    """Also while a second delivery of the call looks on, and could call the outcome unknown."""
+    app = new_app(TEST_BREAK=entries, TEST_OVERLAP=1)
+    backend.answer = lambda _: (app.folder / "broken").touch() or {"value": "paid"}
+    model.script(otherwise=lambda seen: say(str(seen.results)) if seen.results else call("send_mail"))
+    run = app.begin()
+    eventually(lambda: backend.received)
+    time.sleep(6 if entries == "*" else 3)
+    (app.folder / "broken").unlink()
+    assert app.finish(run)["answer"] == "[{'value': 'paid'}]" and len(backend.received) == 1
+    assert "crashed" not in app.log
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it sets another process's limits")
+def test_a_run_goes_on_after_the_disk_was_full(new_app, model):
+    app = new_app()
+    process, unlimited = app.process, psutil.RLIM_INFINITY
+
+    def fill_disk(_):
+        process.rlimit(psutil.RLIMIT_FSIZE, (0, unlimited))
+        threading.Timer(3, process.rlimit, (psutil.RLIMIT_FSIZE, (unlimited, unlimited))).start()
+        return error(429, headers={"retry-after-ms": "1"})
+
+    model.script(fill_disk, call("lookup", item="a"), say("Done."))
+    assert app.ask()["answer"] == "Done."
 
 
 def tamper(app, statement, *values):

@@ -112,8 +112,8 @@ def test_a_flow_gets_through_an_approval(flow, model, backend):
 
 
 def test_a_failed_run_fails_the_action(flow, model):
-    model.script(Turn(), call("place_order", units=3))
-    with pytest.raises(ActionFailed, match="empty_reply"):
+    model.script(Turn(cut_short="length"), call("place_order", units=3))
+    with pytest.raises(ActionFailed, match="incomplete"):
         flow("Ask", {"message": "Go.", "idempotency_key": "failing", "wait": 0})
     run = flow("Start", {"message": "Go.", "idempotency_key": "started", "return_on_approval": True})
     assert flow("WaitForRun", {}, run_id=run["run_id"])["status"] == "awaiting_approval"

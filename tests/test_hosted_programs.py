@@ -104,6 +104,23 @@ def test_a_rejection_that_the_fallback_did_not_cure_is_not_remembered(new_app, m
     assert "programmatic_tool_calling" in model.requests[-1].tools
 
 
+def test_a_vague_rejection_changes_its_own_run_alone(new_app, model):
+    app = new_app()
+    model.script(error(400, "The tool call could not be handled."), run_program("1"), say("Done."), say("Again."))
+    run = app.ask()
+    app.ask()
+    assert ["run_program" in request.tools for request in model.requests] == [False, True, True, False]
+    assert f"run {run['run_id']}. It is sent again without 'programmatic_tool_calling', in this run only" in app.log
+
+
+def test_a_complaint_about_output_schemas_keeps_hosted_programs(new_app, model):
+    model.script(error(400, "Invalid schema: 'required' is incomplete.", param="tools[0].output_schema"), say("Done."))
+    new_app().ask()
+    tools = model.requests[1].tools
+    assert "programmatic_tool_calling" in tools and "output_schema" not in tools["get_demand"]
+    assert "requested_units" in tools["get_demand"]["description"] and tools["get_demand"]["strict"]
+
+
 def test_hosted_when_asked_for_does_not_fall_back(app, model):
     model.script(error(400, "Tool 'programmatic_tool_calling' is not supported with gpt-5.1"))
     assert "TOOLLOOP_PROGRAMS" in app.ask(programs="hosted", expect=422)["error"]["message"]

@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.model import Turn, calls, run_program, say
 from tests.support.server import eventually
+from toolloop import limits
 
 ONE_BY_ONE = """
 short = []
@@ -80,6 +81,11 @@ def test_a_failed_call_raises_and_the_model_hears_of_it_even_when_caught(app, mo
         ("list(range(100000))", "output_limit", "40 KB"),
         ("import asyncio\nawait asyncio.gather(*[lookup(item='a') for _ in range(5001)])", "call_limit", "5000"),
         ("await lookup(item='x' * 9000000)", "call_limit", "8 MB"),
+        ("[['x' * 1000] * 2000] * 2000", "output_limit", "40 KB"),
+        ("await lookup(item=[['x' * 1000] * 2000] * 2000)", "call_limit", "8 MB"),
+        ("class Box: pass\nbox = Box()\nbox.rows = [[b'x' * 1000] * 2000] * 2000\nbox", "output_limit", "40 KB"),
+        ("while True:\n    print('x' * 1000000)", "output_limit", "40 KB"),
+        ("10**5000", "program_error", "cannot be shown"),
         ("await lookup('a')", "program_error", "keyword arguments"),
         ("await lookup(item={1})", "program_error", "JSON"),
         ("await lookup(item=1)", "program_error", "invalid_arguments"),
@@ -159,3 +165,8 @@ await place_order(units=random.randint(1, 10**9))
     app.decide(run)
     assert app.finish(run)["failed_calls"] == []
     assert len(backend.received) == 3
+
+
+def test_a_reply_starts_only_so_many_programs(app, model):
+    model.script(calls(*[("run_program", {"code": "1"})] * (limits.PROGRAMS_PER_REPLY + 1)), say("Done."))
+    assert [failed["code"] for failed in app.ask(programs="local")["failed_calls"]] == ["call_limit"]

@@ -1,12 +1,14 @@
 """Replies and complaints of real servers, by kind."""
 
+import itertools
 import json
 
 import pytest
 
 from tests.conftest import SHARED
-from tests.support.model import call, error, say
+from tests.support.model import Turn, call, error, say
 from tests.support.server import DROP, Http
+from toolloop.model import faults, quirks
 
 
 def response(*output, **fields):
@@ -58,6 +60,62 @@ def test_reasoning_in_front_of_the_answer_is_not_part_of_it(each_app, model):
     assert each_app.ask()["answer"] == "42, as <think> tags </think> go."
 
 
+@pytest.mark.parametrize(
+    ("text", "answer"),
+    [
+        ("Hmm, 42 less 31.\n</think>\n\n11 spare.", "11 spare."),
+        ("Hmm.</think>11 spare.", "11 spare."),
+        ("<thinking>Hm.</thinking> [THINK]Hm.[/THINK]11 spare.", "11 spare."),
+        *(
+            (text, text)
+            for text in ("Close it with `</think>`.", "The </think> tag.", "```\n</think>\n```", '{"a":"x</think>"}')
+        ),
+    ],
+)
+def test_reasoning_is_told_from_an_answer_that_mentions_its_tags(app, model, text, answer):
+    model.script(say(text))
+    assert app.ask()["answer"] == answer
+
+
+@pytest.mark.parametrize(
+    ("messages", "answer"),
+    [
+        ([message('{"spare": 0}'), message('{"spare": 11}')], '{"spare": 11}'),
+        ([message("11 spare."), message("11 spare.")], "11 spare."),
+        ([message("First,"), message("second.")], "First,\nsecond."),
+        ([message("Looking."), message("11 spare.", phase="final_answer")], "11 spare."),
+    ],
+)
+def test_several_messages_make_one_answer(app, model, messages, answer):
+    model.script(response(*messages))
+    assert app.ask()["answer"] == answer
+
+
+def test_text_and_calls_that_come_as_two_choices_are_one_reply(shared_app, model):
+    entry = {"id": "c", "type": "function", "function": {"name": "direct_only", "arguments": "{}"}}
+    model.script(
+        {"choices": completion(content="On it.")["choices"] + completion(tool_calls=[entry])["choices"]}, say("Done.")
+    )
+    assert shared_app(TOOLLOOP_API="chat").ask()["answer"] == "Done."
+    assert model.requests[1].items[1] == {"role": "assistant", "content": "On it.", "tool_calls": [entry]}
+
+
+def test_a_chat_message_goes_back_with_its_empty_fields(shared_app, model):
+    entry = {"id": "c", "type": "function", "function": {"name": "direct_only", "arguments": "{}"}}
+    reply = completion(content="", reasoning_content="", reasoning_details=[], refusal=None, tool_calls=[entry])
+    model.script(reply, say("Done."))
+    shared_app(TOOLLOOP_API="chat").ask()
+    assert model.requests[1].items[1] == reply["choices"][0]["message"]
+
+
+def test_reasoning_in_plain_text_goes_back(app, model):
+    output = [{"id": "rs_plain", "type": "reasoning", "content": [{"type": "reasoning_text", "text": "Hm."}]}]
+    output.append(function_call(id="f_3", call_id="c"))
+    model.script(response(*output), say("Done."))
+    app.ask()
+    assert model.requests[1].items[1:3] == output
+
+
 def test_calls_with_missing_ids_and_loose_arguments(each_app, api, model):
     loose = [
         ("lookup", {"item": "a"}, None),
@@ -105,6 +163,11 @@ def test_chat_content_in_parts_and_a_models_own_reasoning_field(shared_app, mode
         Http(502, b"<html>Bad gateway</html>"),
         Http(200, b'{"output": ['),
         error(408),
+        error(400, "Failed to call a function.", code="tool_use_failed", failed_generation="<function=x"),
+        error(400, "The model is still loading."),
+        error(403, "Out of call volume quota.", {"Retry-After": "0"}),
+        error(429, "Rate limit reached: Limit 30000, Used 29000, Requested 4000. Please try again in 2ms."),
+        error(498, "Flex tier capacity exceeded."),
         DROP,
     ],
 )
@@ -115,8 +178,54 @@ def test_a_hiccup_is_ridden_out(each_app, model, hiccup):
 
 
 @pytest.mark.parametrize(
+    "empty", [Turn(), Turn(text="  \n"), Turn(text="<think>Hm"), Turn(text="11", cut_short="error")]
+)
+def test_an_empty_or_broken_off_reply_is_tried_again(each_app, model, backend, empty):
+    model.script(call("lookup", item="a"), empty, empty, say("Done."))
+    assert each_app.ask()["answer"] == "Done." and len(backend.received) == 1
+    assert model.requests[2].items == model.requests[1].items
+
+
+@pytest.mark.parametrize(
     ("reply", "code"),
     [
+        (
+            error(429, "Request too large for gpt-4o on tokens per min (TPM): Limit 30000, Requested 44000."),
+            "context_length_exceeded",
+        ),
+        (error(413, "TPM: Limit 6000, Requested 9000.", code="rate_limit_exceeded"), "context_length_exceeded"),
+        (error(400, "The input token count (9000) exceeds the maximum allowed."), "context_length_exceeded"),
+        (error(500, "the request exceeds the available context size"), "context_length_exceeded"),
+        (error(402, "Payment required."), "quota_exhausted"),
+        (error(429, "Insufficient balance."), "quota_exhausted"),
+        (error(500, "It needs more.", type="invalid_request_error"), "model_rejected"),
+        (error(503, "Gone for good.", {"x-should-retry": "false"}), "model_rejected"),
+        (error(400, "Filtered by Azure OpenAI's content management policy."), "content_filter"),
+    ],
+)
+def test_a_lasting_fault_is_not_waited_out(app, model, reply, code):
+    model.script(reply)
+    assert app.ask(expect=422)["error"]["code"] == code
+
+
+def test_a_request_over_a_whole_minutes_quota_is_compacted(app, model):
+    too_large = error(429, "Request too large: Limit 1500, Requested 2000.", code="rate_limit_exceeded")
+    model.script(otherwise=lambda seen: too_large if seen.size > 6000 else say("Done."))
+    run = app.ask("filler " * 600, tools=[])
+    assert app.ask("filler " * 600, tools=[], conversation_id=run["conversation_id"])["answer"] == "Done."
+
+
+@pytest.mark.parametrize("status", [200, 500])
+def test_a_reply_that_never_ends_is_refused(app, model, status):
+    model.script(otherwise=lambda _: Http(status, itertools.repeat(b" " * 65536)))
+    problem = app.ask(expect=422)["error"]
+    assert problem["code"] == "invalid_model_response" and "8 MB" in problem["message"]
+
+
+@pytest.mark.parametrize(
+    ("reply", "code"),
+    [
+        (Turn(), "empty_reply"),
         (response(status="failed", error={"code": "server_error", "message": "Oops."}), "model_failed"),
         (Http(200, b"<html>Welcome</html>"), "invalid_model_response"),
         ({"output": "text"}, "invalid_model_response"),
@@ -161,6 +270,62 @@ def test_fields_that_a_server_refuses_are_left_out_from_then_on(new_app, model):
         assert app.ask(conversation_id="c")["answer"] == "Done."
     assert len(model.requests) == 5
     assert "encrypted_content" in json.dumps(model.requests[-1].items)
+
+
+WORDINGS = [
+    lambda name: error(400, f"Unknown parameter: 'messages[2].{name}'."),
+    lambda name: error(400, f"for 'role:assistant' this must hold[('messages.2' : property '{name}' is unsupported)]"),
+    lambda name: error(400, f"Additional properties are not allowed ('{name}' was unexpected)"),
+    lambda name: error(400, f"unknown field `{name}`, expected one of `role`, `refusal`, `strict`"),
+    lambda name: Http(
+        400, [{"error": {"message": f'Invalid JSON payload received. Unknown name "{name}": Cannot find field.'}}]
+    ),
+    lambda name: Http(
+        422, {"detail": [{"loc": ["body", name], "msg": "Extra inputs are not permitted", "input": "tool_choice"}]}
+    ),
+    lambda name: Http(400, {"error": "Bad Request", "message": f"{name} is not supported"}),
+]
+
+
+@pytest.mark.parametrize("wording", WORDINGS)
+@pytest.mark.parametrize("field", ["reasoning", "prompt_cache_key", "strict"])
+def test_a_refused_field_is_recognised_in_any_wording(field, wording, monkeypatch):
+    monkeypatch.setenv("OPENAI_MODEL", "fake")
+    refusal = wording(field)
+    said = {"role": "assistant", "content": "Hi.", "reasoning": "Hm.", "refusal": None}
+    request = {"messages": [said], "prompt_cache_key": "c", "tool_choice": "auto"}
+    request["tools"] = [{"function": {"name": "lookup", "strict": True}}]
+    fault = faults.classify(refusal.status, {}, refusal.body, request)
+    expected = {"reasoning": ".reasoning", "strict": quirks.STRICT_FIELD}.get(field, field)
+    assert quirks.remedy(fault, [quirks.REPLAY], ()) == (expected, True)
+
+
+def test_a_server_without_strict_a_system_role_or_answer_formats_still_answers(new_app, api, model):
+    def plain_server(seen):
+        if '"strict":' in json.dumps(seen.body["tools"]):
+            return error(400, "Unrecognized key: 'strict'")
+        if "response_format" in seen.body or "text" in seen.body:
+            return error(400, "'response_format' of type 'json_schema' is not supported with this model.")
+        if seen.chat and seen.body["messages"][0]["role"] == "system":
+            return error(400, "Unsupported value: 'messages[0].role' does not support 'system' with this model.")
+        return say('Here:\n```JSON\n{"spare": 11}\n```' if '"spare"' in seen.instructions else "What shape?")
+
+    app, schema = new_app(TOOLLOOP_API=api), {"type": "object", "properties": {"spare": {"type": "integer"}}}
+    model.script(otherwise=plain_server)
+    assert app.ask(output_schema=schema)["output"] == {"spare": 11}
+    model.requests.clear()
+    assert app.ask(output_schema=schema)["output"] == {"spare": 11} and len(model.requests) == 1
+
+
+def test_one_schema_that_a_server_refuses_does_not_fail_every_run(each_app, model):
+    def picky(seen):
+        if seen.tools["plan_trip"]["parameters"]["properties"]:
+            return error(400, "Invalid schema for function 'plan_trip': '$defs' is not permitted.")
+        return say("Done.") if seen.results else call("plan_trip", start="2027-01-01", stops=[{"city": "Nara"}])
+
+    model.script(otherwise=picky)
+    assert each_app.ask()["failed_calls"] == []
+    assert "nights" in model.requests[-1].tools["plan_trip"]["parameters"]["description"]
 
 
 def test_a_schema_too_big_for_strict_mode_goes_non_strict(each_app, model):

@@ -6,11 +6,20 @@ import time
 from toolloop.contracts import Task
 
 
-def pause(tries: int, retry_after: float | None = None, longest: float = 30) -> float:
+def pause(tries: int, retry_after: float | None = None, since: float | None = None, longest: float = 30) -> float:
+    """A server's `retry_after` is obeyed. One that keeps saying "at once" gets a quarter of the time `since`."""
     if retry_after is not None:
-        return retry_after
+        return max(retry_after, min((time.time() - since) / 4, longest) if since else 0)
     return float(min(2 ** min(tries, 20) / 2, longest) * random.uniform(0.5, 1))
 
 
 def retry(task: Task, seconds: float) -> Task:
     return task | {"tries": task.get("tries", 0) + 1, "due": time.time() + seconds}
+
+
+def due(tries: int, retry_after: float | None, since: float, limit: float, longest: float = 30) -> float | None:
+    """When to try again; None where that would be more than `limit` seconds after `since`."""
+    now, deadline = time.time(), since + limit
+    if now + (retry_after or 0) >= deadline:
+        return None
+    return min(now + pause(tries, retry_after, since, longest), deadline)

@@ -12,8 +12,10 @@ CALL_MODEL = "call_model"
 RUN_PROGRAM = "run_program"
 CLOSE_RUN = "close_run"
 DELIVER_CALLBACK = "deliver_callback"
+# Runs the calls of tools that have no activity of their own.
+CALL_TOOL = "call_tool"
 
-# Events carry nothing: the journal says what happened, and a timer covers for a lost WAKE.
+# Events carry nothing: the journal says what happened, and a lost event only delays noticing it.
 WAKE = "wake"
 CANCEL = "cancel"
 
@@ -31,7 +33,11 @@ class Task(TypedDict):
     due: NotRequired[float]
     wakes: NotRequired[bool]
     tries: NotRequired[int]
-    waited: NotRequired[float]
+    # When the first of those tries began, and how many each kind of fault has cost.
+    since: NotRequired[float]
+    faults: NotRequired[dict[str, int]]
+    # The calls of the step before were planned a second time.
+    replanned: NotRequired[bool]
     crashes: NotRequired[int]
 
 

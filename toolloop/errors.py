@@ -4,8 +4,9 @@
 class Failure(Exception):
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)
-        self.code = code
-        self.message = message
+        # A tool may pass a status number for the code, or an exception for the message.
+        self.code = str(code)
+        self.message = str(message)
 
 
 class ToolError(Failure):
@@ -20,7 +21,7 @@ class ToolUnavailable(ToolError):
 
     def __init__(self, message: str, *, retry_after: float | None = None, may_have_run: bool = True) -> None:
         super().__init__("unavailable", message)
-        self.retry_after = retry_after
+        self.retry_after = None if retry_after is None else max(0.0, float(retry_after))
         self.may_have_run = may_have_run
 
 
@@ -34,6 +35,10 @@ class Accepted(Exception):
 
 class RunFailed(Failure):
     """The run ends as failed."""
+
+
+class Stopped(Exception):
+    """The attempt has ended, as by a cancellation or an erasure, so nothing more may start."""
 
 
 class SettingsError(RunFailed):

@@ -16,8 +16,18 @@ SOURCE_FILE_BYTES = 100 * MB
 SHOWN_RESULT_BYTES = 48 * KB
 # Replies in a row that neither call a tool nor answer.
 STUMBLES = 3
+MODEL_REPLY_BYTES = 8 * MB
+# Listed in a run's `failed_calls`; the rest are counted.
+FAILED_CALLS = 100
+SOURCES_PER_CALL = 100
+TRANSCRIPT_BYTES = 32 * MB
 
 PROGRAM_CPU_SECONDS = 5
 PROGRAM_MEMORY_BYTES = 128 * MB
 PROGRAM_CALLS = 5000
 PROGRAM_OUTPUT_BYTES = 40 * KB
+PROGRAMS_PER_REPLY = 20
+# The results that a local program waits for at one time, as they would lie in memory.
+WAVE_BYTES = 80 * MB
+# The results of hosted programs' calls, all of which travel with each model request.
+HOSTED_RESULT_BYTES = 32 * MB

@@ -1,5 +1,6 @@
 """JSON Schema: checking values, and rewriting a schema into the subset that strict mode accepts."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 from urllib.parse import unquote
@@ -8,6 +9,7 @@ import jsonschema_rs
 
 from toolloop import jsontext
 from toolloop.jsontext import Json
+from toolloop.mismatches import Mismatches
 
 _SCALARS = ["string", "number", "boolean", "null"]
 _DEFINITIONS = ("$defs", "definitions")
@@ -15,6 +17,8 @@ _NO_STRICT_FORM = ("allOf", "not", "if", "patternProperties", "prefixItems", "de
 # Azure's strict mode lacks these. The model reads them in the description, and the value is checked here.
 _HINTS = ("format", "pattern", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
 _HINTS_ON_SIZE = ("minLength", "maxLength", "minItems", "maxItems", "uniqueItems", "default")
+# Servers compile a pattern with Python's `re`, which has neither Unicode classes nor this form of named group.
+_NON_PORTABLE_PATTERN = re.compile(r"\\[pP]\{|\(\?<[A-Za-z]")
 
 
 class _NotStrict(Exception):
@@ -27,16 +31,49 @@ def checker(schema: Json) -> Callable[[Any], str]:
         validator = jsonschema_rs.validator_for(schema, offline=True)
     except (ValueError, jsonschema_rs.ReferencingError) as error:
         raise ValueError(jsontext.clip(str(error).partition("\n")[0], 300)) from None
+    return lambda value: "" if validator.is_valid(value) else Mismatches(schema).describe(value)
 
-    def problems(value: Any) -> str:
-        if validator.is_valid(value):
-            return ""
-        return "; ".join(
-            f"{'.'.join(map(str, error.instance_path)) or 'the value'}: {jsontext.clip(error.message, 200)}"
-            for error, _ in zip(validator.iter_errors(value), range(5), strict=False)
+
+def portable(node: Any) -> Json:
+    """The schema as servers take it outside strict mode. It may allow more than the original, which is checked here."""
+    if not isinstance(node, dict):
+        return {}
+    repaired = dict(node)
+    for keyword in ("properties", *_DEFINITIONS):
+        if isinstance(node.get(keyword), dict):
+            repaired[keyword] = {name: portable(entry) for name, entry in node[keyword].items()}
+    for keyword in ("anyOf", "oneOf", "allOf", "prefixItems"):
+        if keyword in node:
+            repaired[keyword] = [portable(option) for option in node[keyword]]
+    if isinstance(node.get("additionalProperties"), dict):
+        repaired["additionalProperties"] = portable(node["additionalProperties"])
+    if "array" in _types(node) or "items" in node:
+        # Servers refuse an array without `items`, and a tuple has none.
+        members = node["items"] if isinstance(node.get("items"), list) else node.get("prefixItems", [])
+        options = [portable(member) for member in (*members, node.get("items")) if isinstance(member, dict)]
+        options = [option for place, option in enumerate(options) if option not in options[:place]]
+        repaired["items"] = {"anyOf": options} if len(options) > 1 else next(iter(options), {})
+    if "object" in _types(node):
+        repaired["properties"] = {name: {} for name in node.get("required", ())} | repaired.get("properties", {})
+    if _NON_PORTABLE_PATTERN.search(str(node.get("pattern", ""))):
+        repaired["description"] = f"{node.get('description', '')} (pattern: {repaired.pop('pattern')})".strip()
+    return repaired
+
+
+def null_differs_from_absent(schema: Json) -> bool:
+    """Whether some optional property takes null and has another default."""
+
+    def differs(node: Any) -> bool:
+        if not isinstance(node, dict):
+            return isinstance(node, list) and any(map(differs, node))
+        properties = node.get("properties") if node.get("type") == "object" else None
+        return any(map(differs, node.values())) or any(
+            entry.get("default", ...) is not None and any(map(_is_nullable, _branches([entry], schema)))
+            for name, entry in (properties or {}).items()
+            if name not in node.get("required", ())
         )
 
-    return problems
+    return differs(schema)
 
 
 def strict(schema: Json, *, from_sample: bool = False) -> Json | None:

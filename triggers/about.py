@@ -11,6 +11,7 @@ from triggers.http import Request, respond
 
 
 async def list_tools(request: Request) -> func.HttpResponse:
+    await registry.ready()
     tools = [registry.tools[name] for name in registry.allowed(request.caller)]
     described = await set_up(lambda: [_describe(tool) for tool in tools])
     return respond(ToolsDocument(described, registry.problems, request.caller.id))

@@ -24,7 +24,7 @@ COLUMNS = {
 }
 PARTS = {
     "replay": "Two orchestrator invocations in the Durable SDK",
-    "request": "The model request through the openai client, the fake model's own time included",
+    "request": "The model request, the fake model's own time included",
     "tool": "The tool's own HTTP request",
     "journal": "Journal reads and writes",
 }

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import httpx
+import psutil
 
 from tests.support.server import eventually, free_port
 
@@ -85,6 +86,10 @@ class App:
     @property
     def pid(self):
         return self._process.pid
+
+    @property
+    def process(self):
+        return psutil.Process(self.pid)
 
     @property
     def log(self):

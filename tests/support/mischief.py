@@ -2,12 +2,16 @@
 
 TEST_KILL=P        kill -9, with probability P, at each point reached for the first time
 TEST_DUPLICATE=P   deliver an activity twice, with probability P
-TEST_SEED          seeds both
-TEST_BREAK=TEXT    fail, for as long as the file `broken` exists, journal writes whose key holds TEXT
+TEST_OVERLAP=P     deliver an activity twice at once, with probability P, and hear only the first to return
+TEST_SEED          seeds those
+TEST_BREAK=TEXT    fail, for as long as the file `broken` exists, journal writes whose key holds TEXT; `*`: reads too
+TEST_DEAF          lose every event
+TEST_HAND_BACK=S   hand calls that have not started back after S seconds
 TEST_METER         append the size of each history event to the file `history`
 TEST_SPANS         append OpenTelemetry spans to the file `spans`
 """
 
+import asyncio
 import os
 import random
 import re
@@ -17,27 +21,42 @@ from pathlib import Path
 KILLS = Path("kills")
 
 
+class TroubledStore:
+    def __init__(self, store):
+        self._store = store
+
+    def __getattr__(self, method):
+        _maybe_break("")
+        return getattr(self._store, method)
+
+    async def put_async(self, key, data, **options):
+        _maybe_break(key)
+        # Work that is done and not yet recorded is lost; after the write, only the engine has not heard of it.
+        _maybe_kill(f"before {key}")
+        await self._store.put_async(key, data, **options)
+        _maybe_kill(f"after {key}")
+
+
 def install():
+    import durabletask.internal.orchestrator_service_pb2 as pb
+
     from devhost.engine import Engine
     from devhost.functions import Functions
     from toolloop.journal import store
+    from toolloop.tools import execution
 
-    claim, perform, complete = store.claim, Functions.perform, Engine.CompleteOrchestratorTask
-
-    async def troubled_claim(key, entry):
-        if Path("broken").exists() and os.environ["TEST_BREAK"] in key:
-            raise store.StorageError("Storage is down.")
-        # Work that is done and not yet recorded is lost; after the write, only the engine has not heard of it.
-        _maybe_kill(f"before {key}")
-        standing = await claim(key, entry)
-        _maybe_kill(f"after {key}")
-        return standing
+    open_store, perform, complete = store.open_store, Functions.perform, Engine.CompleteOrchestratorTask
+    overlapping = set()
 
     async def troubled_perform(self, name, given):
         _maybe_kill(f"starting {given}")
         if _chance("TEST_DUPLICATE", given):
             await perform(self, name, given)
-        return await perform(self, name, given)
+        if not _chance("TEST_OVERLAP", given):
+            return await perform(self, name, given)
+        both = [asyncio.create_task(perform(self, name, given)) for _ in range(2)]
+        overlapping.update(both)
+        return await next(asyncio.as_completed(both))
 
     def metered_complete(self, response, context):
         events = self.instances[response.instanceId].dispatched_events
@@ -45,8 +64,12 @@ def install():
             print(sum(one.ByteSize() for one in (*events, *response.actions)), file=file)
         return complete(self, response, context)
 
-    if os.environ.keys() & {"TEST_KILL", "TEST_DUPLICATE", "TEST_BREAK"}:
-        store.claim, Functions.perform = troubled_claim, troubled_perform
+    if os.environ.keys() & {"TEST_KILL", "TEST_DUPLICATE", "TEST_OVERLAP", "TEST_BREAK"}:
+        store.open_store, Functions.perform = lambda: TroubledStore(open_store()), troubled_perform
+    if "TEST_DEAF" in os.environ:
+        Engine.RaiseEvent = lambda *_: pb.RaiseEventResponse()
+    if "TEST_HAND_BACK" in os.environ:
+        execution.HAND_BACK_SECONDS = float(os.environ["TEST_HAND_BACK"])
     if "TEST_METER" in os.environ:
         Engine.CompleteOrchestratorTask = metered_complete
     if "TEST_SPANS" in os.environ:
@@ -58,7 +81,7 @@ def restart_after_each_kill(main):
     import aiohttp.web  # noqa: F401
     import azure.durable_functions  # noqa: F401
     import httpx  # noqa: F401
-    import openai  # noqa: F401
+    import httpx2  # noqa: F401
 
     while child := os.fork():
         if os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) != -signal.SIGKILL:
@@ -72,6 +95,11 @@ def _chance(setting, point):
     return random.Random(f"{os.environ.get('TEST_SEED')} {setting} {stable}").random() < float(
         os.environ.get(setting, 0)
     )
+
+
+def _maybe_break(key):
+    if (text := os.environ.get("TEST_BREAK")) and (text == "*" or text in key) and Path("broken").exists():
+        raise OSError("Storage is down.")
 
 
 def _maybe_kill(point):

@@ -50,10 +50,18 @@ def check_strict(node):
         check_strict(child)
 
 
+def _check_arrays(node):
+    if isinstance(node, dict):
+        assert node.get("type") != "array" or isinstance(node.get("items"), dict), "Invalid schema: array lacks items."
+    for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
+        _check_arrays(child)
+
+
 def _check_function(function, seen):
     assert NAME.fullmatch(function["name"])
-    if function["strict"]:
+    if function.get("strict"):
         check_strict(function["parameters"])
+    _check_arrays([function["parameters"], function.get("output_schema")])
     if seen.chat:
         assert len(seen.tools) <= 128 and len(function["description"]) <= 1024
         assert not function.keys() & {"allowed_callers", "output_schema", "defer_loading"}
@@ -95,7 +103,9 @@ def _check_items(seen, issued):
             assert issued.reasoning_before[item["id"]] in {None, *ids}, f"{item['id']} lacks its reasoning item."
         match item.get("type"):
             case "reasoning":
-                assert item.get("encrypted_content"), f"Item {item['id']} not found; nothing is stored."
+                assert item.get("encrypted_content") or item.get("content"), (
+                    f"Item {item['id']} not found; nothing is stored."
+                )
                 assert following.get("id"), "A reasoning item needs the item that followed it."
             case "function_call":
                 assert item["call_id"] not in awaited, "Call ids must differ."
@@ -108,7 +118,9 @@ def _check_items(seen, issued):
             case "program_output":
                 assert item["call_id"] in programs
                 programs.remove(item["call_id"])
-            case None if item["role"] == "user":
+            case None:
+                raise AssertionError("A Foundry project needs a type on every item.")
+            case "message" if item["role"] == "user":
                 assert not awaited, "No tool output found for a call."
     assert not awaited, "No tool output found for a call."
     assert not programs or seen.items[-1].get("role") != "user", "An abandoned program would run on."

@@ -4,6 +4,7 @@ import json
 import socket
 import threading
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
@@ -64,6 +65,8 @@ class Server:
                     self.connection.shutdown(socket.SHUT_RDWR)
                     return
                 reply = reply if isinstance(reply, Http) else Http(200, reply)
+                if isinstance(reply.body, Iterator):
+                    return self.stream(reply)
                 raw = isinstance(reply.body, bytes)
                 data = b"" if reply.body is None else reply.body if raw else json.dumps(reply.body).encode()
                 self.send_response(reply.status)
@@ -72,6 +75,15 @@ class Server:
                 self.send_header("Content-Length", str(len(data)))
                 self.end_headers()
                 self.wfile.write(data)
+
+            def stream(self, reply):
+                self.close_connection = True
+                self.send_response(reply.status)
+                for name, value in {"Connection": "close", **reply.headers}.items():
+                    self.send_header(name, value)
+                self.end_headers()
+                for chunk in reply.body:
+                    self.wfile.write(chunk)
 
             do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = respond
 

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 
 from toolloop import jsontext
 from toolloop.callers import Caller
@@ -81,6 +81,7 @@ class Tally(Value, frozen=True):
     cached_tokens: int = 0
     rounds: int = 0
     program_resumes: int = 0
+    failed_calls: int = 0
 
     def plus(self, **more: int) -> "Tally":
         return Tally(**{name: getattr(self, name) + more.get(name, 0) for name in self.__struct_fields__})
@@ -97,6 +98,11 @@ class Attempt(Entry):
     first_step: int = 0
     # Spent before this attempt, and so outside its budgets.
     spent: Tally = Tally()
+
+    @property
+    def closes_conversation(self) -> bool:
+        """Retention fills the next slot with no turn, so that no message can slip in while it erases."""
+        return self.turn == 0
 
 
 class Call(Entry):
@@ -130,8 +136,12 @@ class Result(Entry):
         output = jsontext.dumps({"error": {"code": code, "message": message}, **more})
         return cls(output=output, code=code, message=message)
 
+    def with_output(self, output: str) -> "Result":
+        return structs.replace(self, output=output)
+
 
 UNKNOWN_OUTCOME = Result.failure("outcome_unknown", "The call was interrupted. It may or may not have taken effect.")
+NOT_RUN = Result.failure("not_run", "The call was never started, and had no effect.")
 
 
 class Started(Entry):
@@ -140,6 +150,13 @@ class Started(Entry):
     at: float
     until: float
     nonce: str
+
+
+class Operation(Entry):
+    """Work that a service accepted from a call and goes on with. The call's tool polls it by `handle`."""
+
+    handle: str
+    at: float
 
 
 class Approval(Entry):
@@ -183,6 +200,8 @@ class Window(Value, frozen=True):
     since: Position = (1, MESSAGE)
     # The step that sums up all that came before `since`.
     summary: Position | None = None
+    # How many bytes of the text at `since` that summary covers too, where one request could not hold all of it.
+    summed_bytes: int = 0
     # The server has refused its own items from before here.
     plain_before: Position = (1, MESSAGE)
 
@@ -209,6 +228,10 @@ class Step(Entry):
     text: str = ""
     calls: list[Call] = field(default_factory=list)
     outcome: Outcome | None = None
+    # Which of the called tools had side effects or could ask for approval. Release 0.1.0 did not record it.
+    guarded: list[str] | None = None
+    # Of a summary: the calls with side effects that it replaces, listed by the app and not left to the model.
+    effects: list[str] = field(default_factory=list)
 
     # Gathered from the results of the step before, so that ending a run need not read every result.
     failed_calls: list[FailedCall] = field(default_factory=list)
@@ -217,6 +240,8 @@ class Step(Entry):
     # The reply's items as received, and a digest of the deployment and features that can take them back.
     items: list[dict[str, Any]] = field(default_factory=list)
     origin: str = ""
+    # What the server has rejected in this run only.
+    avoided: list[str] = field(default_factory=list)
     hosted: list[HostedProgram] = field(default_factory=list)
     open_programs: list[str] = field(default_factory=list)
     # Why the reply would not do, told to the model, and how many in a row have not.

@@ -1,7 +1,7 @@
 """Where the journal lives: the app's Azure Storage account, or a folder."""
 
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
 from obstore.store import AzureStore, LocalStore
@@ -59,6 +59,8 @@ def open_container() -> AzureStore:
         account_name=str(service.account_name),
         endpoint=endpoint,
         client_options={"allow_http": endpoint.startswith("http:")},
+        # The default pauses reach 15 seconds, which would keep a held result from storage after an outage.
+        retry_config={"max_retries": 4, "backoff": {"max_backoff": timedelta(seconds=1)}},
         **access,
     )
 

@@ -6,16 +6,17 @@ in neighbouring slots that share their steps, and is named after the first of th
 
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from toolloop.callers import Caller
 from toolloop.journal import store
-from toolloop.journal.entries import Attempt, End, Head, Request, Result, Step
+from toolloop.journal.entries import Attempt, Call, End, Head, Request, Result, Step
 
 HEADS = "heads"
 KEYS = "keys"
 CALLBACKS = "callbacks"
+ERASED = "erased"
 
 _ID = re.compile(r"([0-9a-f]{24})-([1-9][0-9]{0,8})")
 
@@ -52,7 +53,7 @@ class Run:
     @staticmethod
     async def at(generation: str, slot: int) -> "Run | None":
         attempt = await store.read(conversation_key(generation, "slots", slot), Attempt)
-        if attempt is None:
+        if attempt is None or attempt.closes_conversation:
             return None
         first = (
             attempt
@@ -135,29 +136,36 @@ class Run:
         found = await store.read_many([self.key("steps", number) for number in range(start, stop)], Step)
         steps = [step for step in found if step]
         if len(steps) < len(found):
-            raise store.StorageError(f"Run {self.id} lacks some of its steps; it may have been deleted.")
+            raise store.Unreadable(f"Run {self.id} lacks some of its steps; it may have been deleted.")
         return steps
 
     async def step_count(self) -> int:
         return await store.last_number(self.key("steps"), Step, self.attempt.first_step - 1) + 1
 
-    async def results(self, number: int, step: Step, *, at_a_glance: bool = False) -> list[Result | None]:
-        """One for each of the step's calls; None where it has not finished, or starts a local program."""
-        keys = {
-            index: self.result_key(number, index)
-            for index, call in enumerate(step.calls)
-            if not step.starts_program(call)
-        }
+    async def steps_taken(self, end: End | None) -> int:
+        """A cancellation counts the steps before it writes the end, so a step with calls can have come in between."""
+        if end and end.outcome.answered:
+            return end.steps
+        count = await self.step_count()
+        late = end and count > end.steps and await self.step(count - 1)
+        return count - 1 if late and not late.calls else count
+
+    async def results(
+        self, number: int, step: Step, reduce: Callable[[Call, Result], Result], *, at_a_glance: bool = False
+    ) -> list[Result | None]:
+        """What `reduce` keeps of each call's result; None where it has not finished, or starts a local program."""
+        keys = [self.result_key(number, index) for index in range(len(step.calls))]
+        calls = {key: call for key, call in zip(keys, step.calls, strict=True) if not step.starts_program(call)}
         read = store.read_leading if at_a_glance else store.read_many
-        found = dict(zip(keys, await read(list(keys.values()), Result), strict=True))
-        return [found.get(index) for index in range(len(step.calls))]
+        results = await read(list(calls), Result, lambda key, result: reduce(calls[key], result))
+        found = dict(zip(calls, results, strict=True))
+        return [found.get(key) for key in keys]
 
-    async def all_results(self, steps: dict[int, Step], numbers: Sequence[int]) -> list[list[Result | None]]:
-        """`results` for each of these steps, with those of the local programs that finish among `steps` filled in."""
-        finished = {(step.parent, name): result for step in steps.values() for name, result in step.finished.items()}
 
-        async def of_step(number: int) -> list[Result | None]:
-            stored = zip(steps[number].calls, await self.results(number, steps[number]), strict=True)
-            return [result or finished.get((number, call.id)) for call, result in stored]
+def without_output(_: Call, result: Result) -> Result:
+    return result.with_output("")
 
-        return await store.in_parallel(of_step, numbers)
+
+def program_results(steps: dict[int, Step]) -> dict[tuple[int, str], Result]:
+    """The results of the local programs that finish among these steps, by the step and the call that started each."""
+    return {(step.parent, call_id): result for step in steps.values() for call_id, result in step.finished.items()}

@@ -4,14 +4,15 @@ from collections.abc import Collection
 
 import msgspec
 
-from toolloop import jsontext
+from toolloop import jsontext, limits
 from toolloop.errors import RunFailed
 from toolloop.journal.entries import MESSAGE, Step
 from toolloop.journal.run import Run
-from toolloop.model import client
-from toolloop.model.exchanges import BYTES_PER_TOKEN, Encoded, Exchange
+from toolloop.model import client, quirks
+from toolloop.model.exchanges import BYTES_PER_TOKEN, Encoded, Exchange, latest
 from toolloop.model.faults import Overflow
 from toolloop.protocols import PROTOCOLS, shapes
+from toolloop.runs.stops import StopCheck
 from toolloop.settings import settings
 
 INSTRUCTIONS = (
@@ -22,15 +23,26 @@ INSTRUCTIONS = (
 # Azure takes at most 2,048 messages in a request.
 MOST_ITEMS = 2000
 _SMALLEST_REQUEST = 1000
+# Two pieces of one text share this much, so that no word is lost at the seam.
+_OVERLAP = 100
 
 
 def budget() -> int:
     return settings().context_tokens * BYTES_PER_TOKEN
 
 
-def is_due(encoded: list[Encoded], summary: str, api: str) -> bool:
+def shown(summary: Step) -> str:
+    """A summary as the model reads it."""
+    effects = "\nThe latest calls that may have changed something, as the app recorded them:" * bool(summary.effects)
+    return "\n".join([f"Summary of the conversation so far:\n{summary.text}{effects}", *summary.effects])
+
+
+def is_due(encoded: list[Encoded], summary: Step | None, api: str) -> bool:
     too_many = api == "chat" and sum(one.length for one in encoded) > MOST_ITEMS
-    return too_many or len(summary.encode()) + sum(one.size for one in encoded) > budget()
+    # A hosted program's results cost no tokens, but each request carries them.
+    too_heavy = sum(len(one.items) - one.size for one in encoded) > limits.HOSTED_RESULT_BYTES / 2
+    size = sum(one.size for one in encoded) + (len(shown(summary).encode()) if summary else 0)
+    return too_many or too_heavy or size > budget()
 
 
 def cuts(run: Run, exchanges: list[Exchange], encoded: list[Encoded], overflowed: bool) -> list[int]:
@@ -40,9 +52,10 @@ def cuts(run: Run, exchanges: list[Exchange], encoded: list[Encoded], overflowed
     """
     keep = min(budget(), sum(one.size for one in encoded)) // 4
     size, count = sum(one.size for one in encoded), sum(one.length for one in encoded)
+    weight = sum(len(one.items) - one.size for one in encoded)
     found: list[int] = []
     for cut, (exchange, one) in enumerate(zip(exchanges, encoded, strict=True), 1):
-        size, count = size - one.size, count - one.length
+        size, count, weight = size - one.size, count - one.length, weight - len(one.items) + one.size
         in_program = bool(exchange.step and exchange.step.open_programs and one.native)
         # The run's own message is always shown, so a summary of it alone frees nothing.
         pointless = cut == 1 and exchange.position == (run.turn, MESSAGE)
@@ -50,42 +63,61 @@ def cuts(run: Run, exchanges: list[Exchange], encoded: list[Encoded], overflowed
             return found or ([cut] if overflowed and not pointless else [])
         if not in_program and not pointless:
             found.append(cut)
-            if size <= keep and count <= MOST_ITEMS // 4:
+            if size <= keep and count <= MOST_ITEMS // 4 and weight <= limits.HOSTED_RESULT_BYTES // 8:
                 break
     return found
 
 
 async def summarize(
-    run: Run, number: int, step: Step, earlier: str, exchanges: list[Exchange], cuts: list[int], avoid: Collection[str]
+    run: Run,
+    number: int,
+    step: Step,
+    earlier: Step | None,
+    exchanges: list[Exchange],
+    cuts: list[int],
+    avoid: Collection[str],
+    stop: StopCheck,
 ) -> Step:
     """Make `step` a summary of as much as fits in one request. If that is too little, the next step goes on."""
+    protocol, so_far, done = PROTOCOLS[settings().api], earlier.text if earlier else "", step.window.summed_bytes
     texts = [exchange.as_text() for exchange in exchanges[: cuts[-1]]]
     room = budget()
     while True:
-        cut = _furthest(cuts, texts, room - len(earlier.encode()))
-        data = "\n".join([f"Summary so far: {earlier}"] * bool(earlier) + texts[:cut]).encode()[:room]
-        text = data.decode(errors="ignore")
-        prompt = shapes.Prompt(instructions=INSTRUCTIONS, items=[msgspec.json.encode(shapes.message("user", text))])
+        space = max(room - len(so_far.encode()), _SMALLEST_REQUEST // 2)
+        cut = _furthest(cuts, texts, done + space)
+        left = "\n".join(texts[:cut]).encode()[done:]
+        text = f"Summary so far: {so_far}\n" * bool(so_far) + left[:space].decode(errors="ignore")
+        prompt = shapes.Prompt(
+            instructions=INSTRUCTIONS,
+            items=[msgspec.json.encode(protocol.message("user", text))],
+            system_role=quirks.SYSTEM_ROLE not in avoid,
+        )
         try:
-            reply = await client.ask(PROTOCOLS[settings().api], prompt, run.generation, avoid)
+            reply = await client.ask(protocol, prompt, run.generation, avoid, stop)
         except Overflow:
-            if (room := len(data) // 2) < _SMALLEST_REQUEST:
+            if (room := min(room, len(text.encode())) // 2) < _SMALLEST_REQUEST:
                 raise
             continue
         except RunFailed as fault:
             if fault.code != "content_filter":
                 raise
-            reply = shapes.Reply(model=step.model)
+            reply = shapes.Reply(model=step.model, cut_short="content_filter")
         break
-    since = exchanges[cut].position if cut < len(exchanges) else (run.turn, number)
-    step.kind = "summary"
+    step.kind, step.tally = "summary", step.tally.plus(**reply.usage)
+    if not (reply.answer or reply.cut_short or reply.refusal) and step.stumbles + 1 < limits.STUMBLES:
+        step.stumbles += 1
+        return step
     # Without a summary the conversation must still be able to go on.
-    written = reply.answer or f"{earlier}\n(Some earlier messages could not be summarized and are left out.)".strip()
-    step.text = jsontext.clip(written, max(room // 4, _SMALLEST_REQUEST))
-    step.window = msgspec.structs.replace(step.window, since=since, summary=(run.turn, number))
-    step.tally = step.tally.plus(**reply.usage)
-    if cut == len(exchanges):
-        step.open_programs = []
+    written = reply.answer or f"{so_far}\n(Some earlier messages could not be summarized and are left out.)".strip()
+    step.text, step.stumbles = jsontext.clip(written, max(budget() // 4, _SMALLEST_REQUEST)), 0
+    step.effects = earlier.effects if earlier else []
+    step.window = msgspec.structs.replace(step.window, summary=(run.turn, number), summed_bytes=done + space - _OVERLAP)
+    if len(left) <= space:
+        since = exchanges[cut].position if cut < len(exchanges) else (run.turn, number)
+        step.window = msgspec.structs.replace(step.window, since=since, summed_bytes=0)
+        effects = [*step.effects, *(line for exchange in exchanges[:cut] for line in exchange.effects)]
+        step.effects = latest(effects, room // 8)
+        step.open_programs = step.open_programs if cut < len(exchanges) else []
     return step
 
 

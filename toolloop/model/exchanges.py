@@ -1,5 +1,6 @@
 """The unit that is shown or summed up: a user's message, or a model turn with the results of its calls."""
 
+import itertools
 import re
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ import msgspec
 from toolloop import jsontext, limits
 from toolloop.journal.entries import Call, Position, Result, Source, Step
 from toolloop.jsontext import Json
-from toolloop.protocols import PROTOCOLS, shapes
+from toolloop.protocols import PROTOCOLS
 from toolloop.settings import settings
 from toolloop.tools.registry import SEARCH_TOOLS
 
@@ -44,6 +45,8 @@ class Exchange:
     step: Step | None = None
     results: list[Result] = field(default_factory=list)
     sources: list[Source] = field(default_factory=list)
+    # A line for each call that may have changed something, also those of its local programs.
+    effects: list[str] = field(default_factory=list)
     # Of a run that broke off. A hosted program replayed from it would run on.
     abandoned: bool = False
     # The tools that our own search found here.
@@ -81,7 +84,7 @@ class Exchange:
         protocol, step = PROTOCOLS[form.api], self.step
         native, unseen = False, 0
         if step is None:
-            items = [shapes.message(self.role, self.text)]
+            items = [protocol.message(self.role, self.text)]
         elif step.items and step.origin == form.origin and self.position >= form.plain_before and not self.abandoned:
             outputs = {call.id: result.output if call.program else self._shown(result) for call, result in self.calls}
             items = protocol.replay(_without(step.items, form.dropped_fields), outputs)
@@ -92,7 +95,7 @@ class Exchange:
             outputs = {call.id: self._shown(result) for call, result in zip(calls, self.results, strict=True)}
             items = protocol.replay(protocol.items(self._said(), calls), outputs)
         if step and step.correction:
-            items = [*items, shapes.message("user", step.correction)]
+            items = [*items, protocol.message("user", step.correction)]
         data = msgspec.json.encode(items)[1:-1]
         return Encoded(data, len(items), len(data) - unseen, native)
 
@@ -103,9 +106,19 @@ class Exchange:
         return "\n".join([*outputs, self.step.text]).strip()
 
     def _shown(self, result: Result) -> str:
-        """A turn's results together get half of the context at most."""
-        share = settings().context_tokens * BYTES_PER_TOKEN // 2 // len(self.results)
-        return cut(result.output, min(max(share, _SMALLEST_SHARE), limits.SHOWN_RESULT_BYTES))
+        return cut(result.output, share(len(self.results)))
+
+
+def share(calls: int) -> int:
+    """The bytes that the model sees of each result of a turn. Together they get half of the context at most."""
+    even = settings().context_tokens * BYTES_PER_TOKEN // 2 // calls
+    return min(max(even, _SMALLEST_SHARE), limits.SHOWN_RESULT_BYTES)
+
+
+def latest(lines: list[str], room: int) -> list[str]:
+    """The last lines that fit in this many bytes."""
+    sizes = itertools.accumulate(len(line.encode()) + 1 for line in reversed(lines))
+    return lines[len(lines) - sum(size <= room for size in sizes) :]
 
 
 def cut(output: str, room: int) -> str:
@@ -114,10 +127,13 @@ def cut(output: str, room: int) -> str:
     if len(data) <= room:
         return output
     note = f"Cut from {len(data)} bytes. Ask for less, or use a program to read all of it."
-    # Quoting the beginning adds a backslash to each quote in it.
-    kept = max(room - len(note) - 60, 0)
-    kept = kept * kept // max(len(jsontext.dumps(data[:kept].decode(errors="ignore")).encode()), kept, 1)
-    return jsontext.dumps({"truncated": True, "note": note, "beginning": data[:kept].decode(errors="ignore")})
+    kept = room
+    while True:
+        text = jsontext.dumps({"truncated": True, "note": note, "beginning": data[:kept].decode(errors="ignore")})
+        # Quoting adds a backslash to each quote, so the fit is found by trying.
+        if (over := len(text.encode()) - room) <= 0 or not kept:
+            return text
+        kept = kept * room // (room + over)
 
 
 def _by_program(item: Json) -> bool:

@@ -2,55 +2,138 @@
 
 import re
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import msgspec
 
 from toolloop.journal import store
 from toolloop.journal.entries import Quirks
 from toolloop.journal.run import digest
+from toolloop.model.faults import Rejected
 from toolloop.settings import deployment, settings
 
 PROGRAMS = "programmatic_tool_calling"
 SEARCH = "tool_search"
+OUTPUT_SCHEMAS = "output_schema"
+ANSWER_FORMAT = "response_format"
+SYSTEM_ROLE = "system_role"
 STRICT = "strict"
+# The `strict` field itself, whether true or false.
+STRICT_FIELD = "strict_field"
 # The server's own earlier items, such as reasoning that another resource encrypted.
 REPLAY = "replay"
 # Ours to send, and of no consequence to leave out.
-EXTRAS = ("prompt_cache_key", "include")
-# Followed by the name of a field on a replayed item.
-FIELD = "."
+EXTRAS = ("prompt_cache_key", "include", "tool_choice")
+# Followed by the name of a field on a replayed item, and by the name of a tool whose schema is refused.
+FIELD, SCHEMA_OF = ".", "schema:"
 
 # Deployments get upgraded.
 _MEMORY_SECONDS = 24 * 3600
-_UNKNOWN_FIELD = re.compile(
-    r"(?:unknown|unexpected|unrecognized|extra).*(?:input|messages)\[\d+\][\w.\[\]]*\.(\w+)", re.I
+_ESSENTIAL_FIELDS = {"type", "role", "content", "text", "name", "arguments", "function", "id", "call_id", "output"}
+_ESSENTIAL_FIELDS |= {"caller", "tool_calls", "tool_call_id", "encrypted_content", "code", "fingerprint", "result"}
+_UNKNOWN = re.compile(
+    r"n[o']t (be )?(support|allow|permit|enabled|available|implement|recogni)|extra|additional propert"
+    r"|un(known|expected|recogni|support|available)|cannot find field|no such|invalid (field|key|parameter|argument)",
+    re.I,
 )
-_ESSENTIAL_FIELDS = ("type", "role", "content", "name", "arguments", "call_id", "output", "caller", "tool_calls")
-# In order: the precise complaints first, then those that only point at a part of the request.
-_COMPLAINTS = [
-    (remedy, re.compile(pattern, re.I))
-    for remedy, pattern in (
-        *((name, rf"(['\"`(]|: ){name}\b") for name in EXTRAS),
-        ("include", "encrypted content is not supported"),
-        (REPLAY, r"encrypted.content|could not be verified|fingerprint"),
-        (SEARCH, r"tool_search|defer_loading|tools\b.*namespace"),
-        (PROGRAMS, r"programmatic|allowed_callers|output_schema"),
-        (STRICT, r"invalid schema|\bstrict\b"),
-        (REPLAY, r"\b(input|messages)[.\[]|\bitem\b|reasoning|arguments|tool.call"),
-        (PROGRAMS, r"tool|not supported|unsupported|not (enabled|available)"),
-        (SEARCH, r"tool|not supported|unsupported|not (enabled|available)"),
-    )
+_WRONG_VALUE = re.compile(r"invalid value|must be|should be|expected", re.I)
+# These are faults of one request, and say nothing about the deployment.
+_ONE_REQUEST = re.compile(r"invalid (json )?schema|in context=|could not be verified|too many|missing", re.I)
+# What follows names the things that the server does take.
+_ALTERNATIVES = re.compile(r"expected one of|\b(supported|allowed|valid) (values|types|fields|parameters)", re.I)
+_TOOL_TYPE = r"tools(\[\d+\]|\.\d+)\.type"
+# How a complaint names each feature, in the order in which they are tried.
+_NAMES = {
+    REPLAY: r"could not be verified|invalid.encrypted.content|fingerprint",
+    "include": r"encrypted content is not supported|reasoning\.encrypted_content",
+    OUTPUT_SCHEMAS: r"output_schema",
+    SEARCH: r"tool_search|defer_loading|tools\b.*namespace|namespace.*\btools\b",
+    PROGRAMS: r"programmatic|allowed_callers",
+    SYSTEM_ROLE: r"\bsystem\b.{0,20}(role|message|prompt)|role\b.{0,40}\bsystem\b|developer instruction",
+    ANSWER_FORMAT: r"response_format|json_schema|text\.format|structured output",
+}
+# What to try for a complaint that only points at a part of the request.
+_GUESSES = [
+    (STRICT, r"schema|\bstrict\b"),
+    (OUTPUT_SCHEMAS, r"schema"),
+    (REPLAY, r"encrypted.content|\b(input|messages)[.\[]|\bitem\b|reasoning|arguments|tool.call"),
+    *((feature, r"tool|not supported|unsupported|not (enabled|available)") for feature in (PROGRAMS, SEARCH)),
 ]
 
 _known: Quirks | None = None
 
 
-def remedy(complaint: str, in_use: Collection[str], avoided: Collection[str]) -> str | None:
-    """What to try leaving out next, of the things the request used."""
-    field = _UNKNOWN_FIELD.search(complaint)
-    if field and REPLAY in in_use and field[1] not in _ESSENTIAL_FIELDS and FIELD + field[1] not in avoided:
-        return FIELD + field[1]
-    candidates = (name for name, pattern in _COMPLAINTS if pattern.search(complaint))
-    return next((name for name in candidates if name in in_use and name not in avoided), None)
+class Remedy(NamedTuple):
+    leave_out: str
+    # The server named it as something that it does not have, so it would refuse any run that sent it.
+    lasting: bool
+
+
+def remedy(fault: Rejected, optional: Collection[str], avoided: Collection[str]) -> Remedy | None:
+    """What to try without. `optional` is which of PROGRAMS, SEARCH and REPLAY the request used and could do without."""
+    sent = msgspec.json.decode(msgspec.json.encode(fault.request))
+    in_use = {*optional, *_features(sent, REPLAY in optional)}.difference(avoided)
+    return next((found for found in _remedies(fault.complaint, in_use) if found.leave_out in in_use), None)
+
+
+def _remedies(complaint: str, in_use: set[str]) -> Iterator[Remedy]:
+    subject = _ALTERNATIVES.split(complaint)[0]
+    general = not _ONE_REQUEST.search(complaint)
+    unknown = general and bool(_UNKNOWN.search(complaint))
+    lacking = unknown or (general and bool(_WRONG_VALUE.search(complaint)))
+
+    def mentions(field: str) -> bool:
+        """Fields have names such as `status` and `include`, which prose has too."""
+        marked = rf"(['\"`(.]|: |(parameter|field|property|argument|key) ){re.escape(field)}(?![\w.])"
+        return bool(re.search(rf"\b{re.escape(field)}\b" if "_" in field else f"{marked}|^{field}\\b", subject))
+
+    if not general and not re.search(_NAMES[OUTPUT_SCHEMAS], subject) and "schema" in subject.lower():
+        yield Remedy(STRICT, False)
+    for feature, pattern in _NAMES.items():
+        if re.search(pattern, subject, re.I):
+            yield Remedy(feature, lacking and feature != REPLAY)
+            if feature == OUTPUT_SCHEMAS:
+                yield Remedy(PROGRAMS, False)
+    yield from (Remedy(field, lacking) for field in EXTRAS if mentions(field))
+    if unknown:
+        yield from [Remedy(STRICT_FIELD, True)] * mentions("strict")
+        fields = sorted(feature for feature in in_use if feature.startswith(FIELD))
+        yield from (Remedy(field, True) for field in fields if mentions(field.removeprefix(FIELD)))
+    if re.search(_TOOL_TYPE, complaint):
+        yield from (Remedy(SEARCH, lacking), Remedy(PROGRAMS, lacking))
+    for feature, pattern in _GUESSES:
+        if re.search(pattern, complaint, re.I):
+            yield Remedy(feature, False)
+        if feature == OUTPUT_SCHEMAS and "schema" in complaint.lower():
+            yield from (Remedy(SCHEMA_OF + word, False) for word in re.findall(r"\w+", complaint))
+
+
+def _features(sent: dict[str, Any], replays: bool) -> Iterator[str]:
+    yield from (field for field in EXTRAS if field in sent)
+    functions = [
+        member.get("function", member) for tool in sent.get("tools", ()) for member in tool.get("tools", [tool])
+    ]
+    answer_format = sent.get("response_format", {}).get("json_schema") or sent.get("text", {}).get("format") or {}
+    yield from (SCHEMA_OF + function["name"] for function in functions if "name" in function)
+    for feature, used in (
+        (STRICT, any(shape.get("strict") for shape in (*functions, answer_format))),
+        (STRICT_FIELD, bool(functions)),
+        (OUTPUT_SCHEMAS, any("output_schema" in function for function in functions)),
+        (ANSWER_FORMAT, bool(answer_format)),
+        (SYSTEM_ROLE, "messages" in sent),
+    ):
+        if used:
+            yield feature
+    if replays:
+        yield from (FIELD + name for name in _field_names(sent.get("input") or sent["messages"]) - _ESSENTIAL_FIELDS)
+
+
+def _field_names(node: Any) -> set[str]:
+    if isinstance(node, dict):
+        return {*node, *_field_names(list(node.values()))}
+    return set().union(*map(_field_names, node)) if isinstance(node, list) else set()
 
 
 async def known() -> frozenset[str]:
@@ -59,13 +142,14 @@ async def known() -> frozenset[str]:
     return frozenset(_known.avoid if time.time() - _known.at < _MEMORY_SECONDS else ())
 
 
-async def remember(avoided: frozenset[str]) -> None:
+async def remember(lasting: frozenset[str]) -> None:
     """Call it after a success, so that only a remedy which worked is kept."""
     global _known
-    lasting, before = avoided - {STRICT, REPLAY}, await known()
-    if lasting - before:
+    if lasting - (before := await known()):
         _known = Quirks(avoid=sorted(lasting | before), at=time.time())
-        await store.replace(_key(), _known)
+        # The reply is in hand, and must not be lost for a note that only spares other workers a request.
+        with suppress(store.StorageError):
+            await store.replace(_key(), _known)
 
 
 def _key() -> str:

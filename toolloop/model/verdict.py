@@ -14,7 +14,8 @@ from toolloop.runs.ending import failure
 from toolloop.settings import deployment
 
 _CUT_OFF = "Your last reply was cut off, so none of its calls ran. Make fewer or shorter calls."
-_FENCE = re.compile(r"\A```(?:json)?\s*|\s*```\Z")
+_EMPTY = "Your last reply was empty. Answer, or call a tool."
+_FENCED = re.compile(r"```(?:json)?\s*(\{.*\})\s*```", re.DOTALL | re.IGNORECASE)
 # What may follow a URL without being more of it.
 _URL_END = r"/?(?![A-Za-z0-9/_%=&+~-]|[.?][A-Za-z0-9])"
 # A shorter title, such as "Tokyo", turns up in an answer without being cited.
@@ -37,11 +38,18 @@ async def record(run: Run, number: int, step: Step, reply: Reply, exchanges: lis
         step.outcome = failure("content_filter", reply.refusal)
     elif reply.cut_short == "length" and (reply.calls or reply.hosted):
         stumble("incomplete", "The model's calls were cut off at its output limit.", _CUT_OFF)
+    elif reply.cut_short == "length":
+        advice = "Raise its output limit in TOOLLOOP_MODEL_OPTIONS."
+        step.outcome = failure("incomplete", f"The model's reply stopped short (length). {advice}")
     elif reply.cut_short:
-        advice = " Raise its output limit in TOOLLOOP_MODEL_OPTIONS." if reply.cut_short == "length" else ""
-        step.outcome = failure("incomplete", f"The model's reply stopped short ({reply.cut_short}).{advice}")
+        stumble("incomplete", f"The model's reply stopped short ({reply.cut_short}).")
     elif reply.refusal:
         step.text, step.outcome = reply.refusal, Outcome(status="refused", answer=reply.refusal)
+    elif not (reply.calls or reply.answer or reply.unfinished):
+        # The same request gets one more try as it is. A message must not come between a program and its results.
+        stumble(
+            "empty_reply", "The model's reply was empty.", _EMPTY if stumbles > 1 and not step.open_programs else ""
+        )
     else:
         step.items, step.hosted, step.text = reply.items, reply.hosted, f"{reply.commentary}\n{reply.answer}".strip()
         running, step.open_programs = step.open_programs, []
@@ -57,10 +65,8 @@ async def record(run: Run, number: int, step: Step, reply: Reply, exchanges: lis
                 answer = reply.answer if output is None else jsontext.dumps(output)
                 cited = _cited(answer, reply.citations, await _sources(run, number, step, exchanges))
                 step.outcome = Outcome(status="completed", answer=answer, output=output or {}, citations=cited)
-        elif reply.unfinished:
-            stumble("empty_reply", "The model kept replying without an answer.")
         else:
-            step.outcome = failure("empty_reply", "The model's reply was empty.")
+            stumble("empty_reply", "The model kept replying without an answer.")
     return step
 
 
@@ -79,7 +85,8 @@ def _take_calls(step: Step, reply: Reply, running: list[str]) -> None:
 def _structured(answer: str, schema: Json | None) -> Json | None:
     if schema is None:
         return None
-    output: Json = schemas.without_added_nulls(jsontext.loads(_FENCE.sub("", answer)), schema)
+    fenced = None if answer.startswith("{") else _FENCED.search(answer)
+    output: Json = schemas.without_added_nulls(jsontext.loads(fenced[1] if fenced else answer), schema)
     if problems := schemas.checker(schema)(output) if isinstance(output, dict) else "it is not a JSON object":
         raise ValueError(problems)
     return output

@@ -4,7 +4,7 @@ import asyncio
 from functools import cached_property
 
 from toolloop import jsontext, web
-from toolloop.errors import Failure, ToolUnavailable
+from toolloop.errors import Failure, ToolError, ToolUnavailable
 from toolloop.jsontext import Json
 from toolloop.openapi import access
 from toolloop.openapi.api import Api
@@ -93,6 +93,10 @@ class OperationTool(Tool):
             content=content,
             body_deadline=deadline,
         )
+        if self.policy.side_effects and reply.status in (302, 303):
+            # That is how a server says "done, see there", and also how it asks for a sign-in.
+            message = f"{self._service} answered with a redirect. The call may or may not have taken effect."
+            raise ToolError("outcome_unknown", message)
         if is_accepted(reply):
             return await self._poller.begin(url, reply)
         # Parsing megabytes would hold up every other call.

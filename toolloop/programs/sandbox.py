@@ -110,6 +110,8 @@ class Session:
         except monty.MontyCrashedError:
             self.fail("program_crashed", "The program ran out of time or memory and was stopped.")
         except monty.MontyError as error:
+            if len(self.progress.printed) > limits.PROGRAM_OUTPUT_BYTES:
+                return self.fail("output_limit", _too_much_output().message)
             trace = (
                 error.display() if isinstance(error, monty.MontyRuntimeError | monty.MontySyntaxError) else str(error)
             )
@@ -143,16 +145,21 @@ class Session:
             raise NameError(f"name {name!r} is not defined")
         if state.args:
             raise TypeError(f"{name}() takes keyword arguments only")
+        too_much = ToolError(
+            "call_limit", f"The program's arguments came to more than {limits.TOOL_RESPONSE_BYTES // limits.MB} MB."
+        )
+        if _is_larger(state.kwargs, limits.TOOL_RESPONSE_BYTES):
+            raise too_much
         try:
-            arguments = jsontext.dumps(state.kwargs)
-        except (TypeError, ValueError) as error:
+            arguments = jsontext.encodable(jsontext.dumps(state.kwargs))
+        except (TypeError, ValueError, RecursionError) as error:
             raise TypeError(f"the arguments of {name}() must be JSON values: {error}") from None
         self.progress.call_count += 1
         self.progress.argument_bytes += len(arguments)
         if self.progress.call_count > limits.PROGRAM_CALLS:
             raise ToolError("call_limit", f"The program made more than its {limits.PROGRAM_CALLS} tool calls.")
-        if self.progress.argument_bytes > (limit := limits.TOOL_RESPONSE_BYTES):
-            raise ToolError("call_limit", f"The program's arguments came to more than {limit // limits.MB} MB.")
+        if self.progress.argument_bytes > limits.TOOL_RESPONSE_BYTES:
+            raise too_much
         return name, arguments
 
     def _finish(self, value: Any) -> None:
@@ -163,13 +170,18 @@ class Session:
             raise ToolError(
                 "program_error", f"The program ended without awaiting its call to {names}, which did not run."
             )
+        if _is_larger(value, limits.PROGRAM_OUTPUT_BYTES):
+            raise _too_much_output()
         try:
             shown = jsontext.loads(json.dumps(value, default=_as_json))
         except (TypeError, ValueError, RecursionError):
-            shown = repr(value)
+            try:
+                shown = repr(value)
+            except (ValueError, RecursionError) as error:
+                raise ToolError("program_error", f"The program's result cannot be shown: {error}") from None
         output = {"printed": self.progress.printed, "result": shown}
-        if len(jsontext.dumps(output).encode()) > (limit := limits.PROGRAM_OUTPUT_BYTES):
-            raise ToolError("output_limit", f"The program's output is over its {limit // limits.KB} KB. Return less.")
+        if len(jsontext.dumps(output).encode()) > limits.PROGRAM_OUTPUT_BYTES:
+            raise _too_much_output()
         self.progress.result = Result(output=jsontext.dumps(output | self._failed()))
 
     def _failed(self) -> dict[str, Any]:
@@ -178,7 +190,9 @@ class Session:
         return {"failed_call_count": len(failures), "failed_calls": failures[:_MOST_FAILURES_TOLD]} if failures else {}
 
     def _print(self, _stream: str, text: str) -> None:
-        self.progress.printed += text[: max(limits.PROGRAM_OUTPUT_BYTES - len(self.progress.printed), 0)]
+        self.progress.printed += text[: limits.PROGRAM_OUTPUT_BYTES]
+        if len(self.progress.printed) > limits.PROGRAM_OUTPUT_BYTES:
+            raise _too_much_output()
 
 
 @asynccontextmanager
@@ -196,6 +210,31 @@ async def session(program: Program) -> AsyncIterator[Session]:
         },
     ) as monty:
         yield Session(program, monty)
+
+
+def _too_much_output() -> ToolError:
+    limit = limits.PROGRAM_OUTPUT_BYTES // limits.KB
+    return ToolError("output_limit", f"The program's output is over its {limit} KB. Return less.")
+
+
+def _is_larger(value: Any, room: int) -> bool:
+    """Whether the value's text would surely pass this size. Lists that share their parts can be vast as text."""
+    pending = [value]
+    while pending and room >= 0:
+        part = pending.pop()
+        part = getattr(part, "attributes", part)
+        if isinstance(part, dict | list | tuple | set | frozenset):
+            room -= len(part) + 1
+            pending += [*part, *part.values()] if isinstance(part, dict) else part
+        else:
+            room -= (
+                part.bit_length() // 4 + 1
+                if isinstance(part, int)
+                else len(part)
+                if isinstance(part, str | bytes)
+                else 1
+            )
+    return room < 0
 
 
 def _as_json(value: Any) -> Any:

@@ -19,6 +19,11 @@ def tools(definitions: list[Function | Namespace]) -> list[Json]:
     return entries
 
 
+def message(role: str, text: str) -> Json:
+    # A Foundry project's endpoint needs the type, which others take for granted.
+    return {"type": "message", "role": role, "content": text}
+
+
 def request(prompt: Prompt) -> Json:
     body: Json = {
         "instructions": prompt.instructions,
@@ -54,12 +59,11 @@ def read(body: Json) -> Reply:
         match item.get("type"):
             case "function_call":
                 reply.calls.append(_read_call(item, call_ids))
-            case "message":
-                _read_message(item, reply)
             case "program":
                 reply.hosted.append(HostedProgram(id=item["call_id"], code=item.get("code") or ""))
             case "program_output":
                 reply.hosted.append(HostedProgram(id=item["call_id"], result=str(item.get("result") or "")))
+    _read_messages([item for item in output if item.get("type") == "message"], reply)
     reply.items = _replayable(output)
     echoed = body.get("tools") or ()
     reply.mistaken_tools = [tool["type"] for tool in echoed if tool.get("type") in _HOSTED_TOOLS and "name" in tool]
@@ -70,7 +74,7 @@ def read(body: Json) -> Reply:
 
 
 def items(text: str, calls: list[Call]) -> list[Json]:
-    said = [shapes.message("assistant", text)] if text else []
+    said = [message("assistant", text)] if text else []
     return said + [{"type": "function_call", "call_id": c.id, "name": c.name, "arguments": c.arguments} for c in calls]
 
 
@@ -92,7 +96,9 @@ def _function(function: Function) -> Json:
         "strict": function.strict,
     }
     if function.callers:
-        entry |= {"allowed_callers": function.callers, "output_schema": function.output_schema}
+        entry["allowed_callers"] = function.callers
+    if function.output_schema:
+        entry["output_schema"] = function.output_schema
     return entry
 
 
@@ -111,21 +117,29 @@ def _read_call(item: Json, call_ids: set[str]) -> Call:
     )
 
 
-def _read_message(item: Json, reply: Reply) -> None:
-    content = item.get("content")
-    text = shapes.text_of(content)
-    if item.get("phase") == "commentary":
-        reply.commentary = f"{reply.commentary}\n{text}".strip()
-    else:
-        reply.answer = f"{reply.answer}\n{text}".strip()
-    reply.refusal += shapes.text_of(content, ("refusal",), "refusal")
-    for part in content if isinstance(content, list) else ():
-        reply.citations += shapes.citations(part.get("annotations"))
+def _read_messages(messages: list[Json], reply: Reply) -> None:
+    by_phase: dict[object, list[str]] = {"commentary": [], "final_answer": [], None: []}
+    for item in messages:
+        content = item.get("content")
+        if text := shapes.text_of(content).strip():
+            by_phase.get(item.get("phase"), by_phase[None]).append(text)
+        reply.refusal += shapes.text_of(content, ("refusal",), "refusal")
+        for part in content if isinstance(content, list) else ():
+            reply.citations += shapes.citations(part.get("annotations") if isinstance(part, dict) else None)
+    # Prose can come in parts. A message that repeats another, or a second JSON object, is the model starting over.
+    answers = by_phase["final_answer"] or by_phase[None]
+    starts_over = answers and shapes.is_json_object(answers[-1])
+    reply.answer = answers[-1] if starts_over else "\n".join(dict.fromkeys(answers))
+    reply.commentary = "\n".join(by_phase["commentary"] + (by_phase[None] if by_phase["final_answer"] else []))
 
 
 def _replayable(output: list[Json]) -> list[Json]:
-    """The items as received, less those that a server which stores nothing would reject."""
-    kept = [item for item in output if item.get("type") != "reasoning" or item.get("encrypted_content")]
+    """The items as received, less reasoning that is only an id, which a server that stores nothing would reject."""
+    kept = [
+        item
+        for item in output
+        if item.get("type") != "reasoning" or item.get("encrypted_content") or item.get("content")
+    ]
     if len(kept) < len(output):
         # An id would make the server look for the reasoning that it followed.
         kept = [

@@ -12,8 +12,12 @@ from toolloop import jsontext
 from toolloop.journal.entries import Call, HostedProgram, Source
 from toolloop.jsontext import Json
 
-# Servers of open models can leave the reasoning in front of the answer.
-_THINKING = re.compile(r"\A\s*<think>.*?</think>", re.DOTALL)
+# Servers of open models can leave the reasoning in front of the answer, or stop before they close it.
+_THINKING = re.compile(
+    r"\A(?:\s*(?:<(think|thinking|thought)>.*?(?:</\1>|\Z)|\[THINK\].*?(?:\[/THINK\]|\Z)))+", re.DOTALL
+)
+# Some chat templates write the opening tag themselves. A tag that is quoted or stands among words is the answer's.
+_THINKING_END = re.compile(r"(?<![ `'\"(])</think>|</think>(?=\n)")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +48,8 @@ class Prompt:
     tools: Raw | None = None
     output_schema: Json | None = None
     strict_output: bool = False
+    # False for a model that has no system role, and takes its instructions as the user's.
+    system_role: bool = True
 
 
 @dataclass(kw_only=True)
@@ -79,6 +85,8 @@ class Protocol(typing.Protocol):
 
     def tools(self, definitions: list[Function | Namespace]) -> list[Json]: ...
 
+    def message(self, role: str, text: str) -> Json: ...
+
     def request(self, prompt: Prompt) -> Json: ...
 
     def read(self, body: Json) -> Reply: ...
@@ -88,10 +96,6 @@ class Protocol(typing.Protocol):
 
     def replay(self, items: list[Json], outputs: dict[str, str]) -> list[Json]:
         """A reply's items, and the output for each call id among them."""
-
-
-def message(role: str, text: str) -> Json:
-    return {"role": role, "content": text}
 
 
 def array(items: list[bytes]) -> Raw:
@@ -111,9 +115,29 @@ def arguments_text(given: Any) -> str:
 
 
 def text_of(content: Any, kinds: tuple[str, ...] = ("text", "output_text"), key: str = "text") -> str:
-    """Content is text, a list of parts, or null."""
-    parts = [{"type": "text", "text": content}] if isinstance(content, str) else content or ()
-    return _THINKING.sub("", "".join(part.get(key) or "" for part in parts if part.get("type") in kinds))
+    """Content is text, a part, a list of parts, or null."""
+    parts = [{"type": "text", "text": part} if isinstance(part, str) else part for part in _listed(content)]
+    return _without_thinking("".join(part.get(key) or "" for part in parts if part.get("type", "text") in kinds))
+
+
+def is_json_object(text: str) -> bool:
+    try:
+        return text.startswith("{") and isinstance(jsontext.loads(text), dict)
+    except ValueError:
+        return False
+
+
+def _listed(content: Any) -> list[Any]:
+    return content if isinstance(content, list) else [content] if content else []
+
+
+def _without_thinking(text: str) -> str:
+    if found := _THINKING.match(text):
+        return text[found.end() :]
+    found = _THINKING_END.search(text)
+    if found and "<think>" not in (before := text[: found.start()]) and before.count("```") % 2 == 0:
+        return text if is_json_object(text.strip()) else text[found.end() :]
+    return text
 
 
 def citations(annotations: list[Json] | None) -> list[Source]:

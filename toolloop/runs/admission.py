@@ -2,6 +2,7 @@
 
 import secrets
 import time
+from contextlib import aclosing
 
 import msgspec
 from cachetools import LRUCache
@@ -11,19 +12,18 @@ from toolloop.api.documents import RunRequest
 from toolloop.callers import Caller
 from toolloop.errors import Refusal
 from toolloop.journal import store
-from toolloop.journal.entries import Attempt, Callback, End, Fingerprint, Head, Request, SearchStart
-from toolloop.journal.run import KEYS, Run, conversation_key, digest, end_at, head_key
+from toolloop.journal.entries import Attempt, Callback, End, Erased, Fingerprint, Head, Request, SearchStart
+from toolloop.journal.run import ERASED, KEYS, Run, conversation_key, digest, end_at, head_key
 
 _ESSENTIAL_FIELDS = [one for one in msgspec.structs.fields(RunRequest) if one.name not in ("wait", "detach")]
 # The last slot this worker saw filled, by generation: a place to start looking.
 _last_slots: LRUCache[str, int] = LRUCache(10_000)
+_UNLINK_SECONDS = 5
 
 
 async def admit(asked: RunRequest, caller: Caller) -> tuple[Run, bool]:
     """The request's run, and whether this call created it."""
     key_digest = digest(caller.owner, asked.idempotency_key) if asked.idempotency_key else ""
-    if key_digest:
-        await _bind_key(key_digest, asked)
     request = Request(
         message=asked.message,
         # Repeats of a keyed request must agree on their new conversation.
@@ -37,18 +37,23 @@ async def admit(asked: RunRequest, caller: Caller) -> tuple[Run, bool]:
         has_callback=bool(asked.callback_url),
         return_on_approval=asked.return_on_approval,
     )
-    generation, slot = await _where_to_start(request, caller, named=bool(asked.conversation_id))
-    # Repeats all walk the same slots in the same order, so they stop at the same one.
+    key = head_key(caller, request.conversation_id)
     while True:
-        attempt = Attempt(turn=slot, caller=caller, at=time.time(), request=request)
-        standing = await _claim_slot(generation, slot, attempt)
-        if standing.request and (standing is attempt or (key_digest and standing.request.key_digest == key_digest)):
+        if key_digest:
+            await _bind_key(key_digest, asked)
+        fresh = Head(generation=secrets.token_hex(12))
+        head = (asked.conversation_id and await store.read(key, Head)) or await store.claim(key, fresh)
+        run = await _take_slot(head.generation, request, caller, bool(asked.conversation_id), head is fresh)
+        created = run is not None and run.request is request
+        # Erasure removes the head and then lists the slots, so either it finds this slot or this finds no head.
+        if run and (head is fresh or await store.read(key, Head) == head):
             break
-        slot += 1
-    run = Run(generation, slot, standing, standing.request)
-    if asked.callback_url and (standing is attempt or not await run.end()):
+        await unlink(key, head.generation)
+        if run and created:
+            await store.remove(conversation_key(head.generation, "slots", run.slot))
+    if asked.callback_url and (created or not await run.end()):
         await store.claim(run.callback_key, Callback(url=asked.callback_url))
-    return (run, True) if standing is attempt else (await run.latest(), False)
+    return run if created else await run.latest(), created
 
 
 async def readmit(run: Run, end: End, caller: Caller) -> Run:
@@ -56,9 +61,31 @@ async def readmit(run: Run, end: End, caller: Caller) -> Run:
     # It starts by reading the last step again, which plans whatever that step left undone.
     attempt = Attempt(turn=run.turn, caller=caller, at=time.time(), first_step=max(end.steps - 1, 0), spent=end.tally)
     standing = await _claim_slot(run.generation, run.slot + 1, attempt)
+    if standing.closes_conversation:
+        raise Refusal(404, "not_found", "There is no such run: its conversation has expired.")
     if standing.turn != run.turn:
         raise Refusal(409, "superseded", "This run cannot be resumed: its conversation has a later turn.")
     return Run(run.generation, run.slot + 1, standing, run.request)
+
+
+async def close(generation: str, slot: int) -> bool:
+    """Take the conversation's next slot, so that no message can. False where one has come first."""
+    closing = Attempt(turn=0, caller=Caller(), at=time.time())
+    return (await store.claim(conversation_key(generation, "slots", slot), closing)).closes_conversation
+
+
+async def unlink(key: str, generation: str) -> None:
+    """Part a conversation's id from its entries, and leave a note that has them swept."""
+    note = Erased(at=time.time(), head_key=key)
+    standing = await store.claim(f"{ERASED}/{generation}", note)
+    # The note's writer removes the head. A second remover could hit the head of the id's next conversation, so it
+    # steps in only when the first has had its time.
+    patience = 0 if standing is note else standing.at + _UNLINK_SECONDS - time.time()
+    async with aclosing(store.changes([key], patience)) as changes:
+        async for _ in changes:
+            if await store.read(key, Head) != Head(generation=generation):
+                return
+    await store.remove(key)
 
 
 async def blocker(run: Run) -> Run | None:
@@ -92,14 +119,24 @@ async def _bind_key(key_digest: str, asked: RunRequest) -> None:
         raise Refusal(409, "idempotency_conflict", "idempotency_key was already used for a different request.")
 
 
-async def _where_to_start(request: Request, caller: Caller, named: bool) -> tuple[str, int]:
-    key, fresh = head_key(caller, request.conversation_id), Head(generation=secrets.token_hex(12))
-    head = (named and await store.read(key, Head)) or await store.claim(key, fresh)
-    slot = await last_slot(head.generation) + 1 if named and head is not fresh else 1
+async def _take_slot(generation: str, request: Request, caller: Caller, named: bool, empty: bool) -> Run | None:
+    """The request's new run, or that of its key. None where retention has closed the conversation."""
+    slot = await last_slot(generation) + 1 if named and not empty else 1
+    before = await store.read(conversation_key(generation, "slots", slot - 1), Attempt) if slot > 1 else None
+    if before and before.closes_conversation:
+        return None
     if named and request.key_digest:
-        start_key = conversation_key(head.generation, KEYS, request.key_digest)
+        start_key = conversation_key(generation, KEYS, request.key_digest)
         slot = (await store.claim(start_key, SearchStart(slot=slot))).slot
-    return head.generation, slot
+    # Repeats all walk the same slots in the same order, so they stop at the same one.
+    while True:
+        attempt = Attempt(turn=slot, caller=caller, at=time.time(), request=request)
+        standing = await _claim_slot(generation, slot, attempt)
+        if standing.closes_conversation:
+            return None
+        if (found := standing.request) and (found is request or found.key_digest == request.key_digest != ""):
+            return Run(generation, slot, standing, found)
+        slot += 1
 
 
 async def _claim_slot(generation: str, slot: int, attempt: Attempt) -> Attempt:

@@ -18,8 +18,7 @@ from toolloop.tools.base import Tool
 _ID = re.compile(r"[0-9]{1,9}-[0-9]{1,9}")
 
 
-async def require(run: Run, approval_id: str, tool: Tool, call: Call, arguments: Json) -> float | None:
-    """None once the call is approved, the deadline while it is undecided. Raises ToolError when it is denied."""
+async def request(run: Run, approval_id: str, tool: Tool, call: Call, arguments: Json) -> Approval:
     asked = Approval(
         tool=tool.name,
         arguments=jsontext.dumps(arguments),
@@ -28,16 +27,18 @@ async def require(run: Run, approval_id: str, tool: Tool, call: Call, arguments:
         at=time.time(),
         deadline=time.time() + settings().approval_seconds,
     )
-    approval = await find(run, approval_id) or await store.claim(run.key("approvals", approval_id), asked)
+    approval = await store.claim(run.key("approvals", approval_id), asked)
     if approval is asked:
         _audit("approval_requested", run, approval_id, approval, "pending")
-    decision = await _decision(run, approval_id, approval)
-    if decision is None:
-        return approval.deadline
+    return approval
+
+
+def refusal(decision: Decision) -> ToolError | None:
+    """What the model is told of a call that this decision keeps from running."""
     if decision.status == "expired":
-        raise ToolError("approval_expired", "Nobody approved this call in time, so it did not run.")
+        return ToolError("approval_expired", "Nobody approved this call in time, so it did not run.")
     if decision.status == "denied":
-        raise ToolError("approval_denied", f"The approver denied this call. {decision.comment}".strip())
+        return ToolError("approval_denied", f"The approver denied this call. {decision.comment}".strip())
     return None
 
 
@@ -73,7 +74,7 @@ async def decide(run: Run, approval_id: str, approval: Approval, verdict: Decisi
 
 
 async def describe(run: Run, approval_id: str, approval: Approval) -> ApprovalDocument:
-    decision = await _decision(run, approval_id, approval)
+    decision = await decision_on(run, approval_id, approval)
     return ApprovalDocument(
         approval_id=approval_id,
         tool=approval.tool,
@@ -85,7 +86,7 @@ async def describe(run: Run, approval_id: str, approval: Approval) -> ApprovalDo
     )
 
 
-async def _decision(run: Run, approval_id: str, approval: Approval) -> Decision | None:
+async def decision_on(run: Run, approval_id: str, approval: Approval) -> Decision | None:
     decision = await store.read(run.key("decisions", approval_id), Decision)
     if decision is None and time.time() >= approval.deadline:
         # Expiry competes for the same entry, so a decision that was accepted is never overruled.

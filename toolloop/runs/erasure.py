@@ -6,30 +6,29 @@ import time
 from durabletask.client import OrchestrationQuery, OrchestrationState
 
 from toolloop.journal import store
-from toolloop.journal.entries import Erased, Head
-from toolloop.journal.run import HEADS, KEYS, Run, conversation_key
+from toolloop.journal.entries import End, Erased, Head
+from toolloop.journal.run import ERASED, HEADS, KEYS, Run, conversation_key
 from toolloop.model import transcript
 from toolloop.runs import admission, ending, orchestrations
 from toolloop.runs.orchestrations import Client
 
-ERASED = "erased"
-# An activity that was running at the deletion can write until the host's functionTimeout ends it.
+# Longer than a worker's cache and the host's functionTimeout together: no activity outlasts it.
 _LAST_WRITE_SECONDS = 3600
 _TERMINATION_SECONDS = 10
 
 
 async def erase(client: Client, head_key: str, generation: str) -> None:
-    # Noted first, so that the tidying timer finishes the job after a crash.
-    await store.replace(f"{ERASED}/{generation}", Erased(at=time.time(), head_key=head_key))
-    await _sweep(client, head_key, generation)
+    await admission.unlink(head_key, generation)
+    await _sweep(client, generation)
 
 
 async def sweep_erased(client: Client) -> None:
     """Remove what was written after a deletion, and finish deletions that were interrupted."""
     for generation in await store.listing(ERASED):
         if note := await store.read(f"{ERASED}/{generation}", Erased):
-            await _sweep(client, note.head_key, generation)
+            await erase(client, note.head_key, generation)
             if time.time() - note.at > _LAST_WRITE_SECONDS:
+                await store.remove_all(conversation_key(generation))
                 await store.remove(f"{ERASED}/{generation}")
 
 
@@ -40,26 +39,29 @@ async def expire(client: Client, seconds: float) -> None:
     async def erase_if_idle(key: str) -> None:
         if (head := await store.read(key, Head)) is None:
             return
-        if last := await Run.at(head.generation, await admission.last_slot(head.generation)):
+        slot = await admission.last_slot(head.generation)
+        if last := await Run.at(head.generation, slot):
             end = await orchestrations.settle(client, last)
             if end is None or end.at > cutoff or await admission.blocker(last):
                 return
-        await erase(client, key, head.generation)
+        if await admission.close(head.generation, slot + 1):
+            await erase(client, key, head.generation)
 
     heads = await store.listing(HEADS)
     await store.in_parallel(erase_if_idle, [f"{HEADS}/{name}" for name, created in heads.items() if created < cutoff])
 
 
-async def _sweep(client: Client, head_key: str, generation: str) -> None:
-    if await store.read(head_key, Head) == Head(generation=generation):
-        await store.remove(head_key)
+async def _sweep(client: Client, generation: str) -> None:
+    """Remove all but the ends of recent attempts, which stay without their text to stop activities on any worker."""
     slots = await store.listing(conversation_key(generation, "slots"))
 
     async def retire(slot: str) -> None:
         if run := await Run.at(generation, int(slot)):
-            # Whoever is waiting for it is answered, and no tool with side effects starts.
-            if not await run.end():
-                await ending.finish(run, ending.CANCELLED, steps=0)
+            end = await run.end()
+            if end and time.time() - end.at > _LAST_WRITE_SECONDS:
+                await store.remove(run.end_key)
+            else:
+                await store.replace(run.end_key, End(outcome=ending.CANCELLED, at=time.time()))
             if run.request.key_digest:
                 await store.remove(f"{KEYS}/{run.request.key_digest}")
             if run.request.has_callback:
@@ -68,7 +70,7 @@ async def _sweep(client: Client, head_key: str, generation: str) -> None:
     await store.in_parallel(retire, list(slots))
     query = OrchestrationQuery(instance_id_prefix=generation, max_instance_count=1000)
     await store.in_parallel(lambda state: _purge(client, state), await client.get_all_orchestration_states(query))
-    await store.remove_all(conversation_key(generation))
+    await store.remove_all(conversation_key(generation), except_under=conversation_key(generation, "ends"))
     transcript.forget(generation)
 
 

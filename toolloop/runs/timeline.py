@@ -50,7 +50,7 @@ async def _page(run: Run, after: int) -> d.StepsDocument:
     lines = list(itertools.islice(_lines(run, await run.steps(0, await run.step_count())), after, after + PAGE))
     keys = [line.result_key for line in lines if line.result_key]
     read = store.read_many if ended else store.read_leading
-    results = dict(zip(keys, await read(keys, Result), strict=True))
+    results = dict(zip(keys, await read(keys, Result, _clipped), strict=True))
     steps: list[d.StepDocument] = []
     for number, line in enumerate(lines, after + 1):
         result = results[line.result_key] if line.result_key else line.result
@@ -73,6 +73,10 @@ async def _page(run: Run, after: int) -> d.StepsDocument:
             )
         )
     return d.StepsDocument(steps, after + len(steps), ended and len(steps) < PAGE, document)
+
+
+def _clipped(_: str, result: Result) -> Result:
+    return result.with_output(jsontext.clip(result.output, _RESULT_CHARS))
 
 
 def _lines(run: Run, steps: list[Step]) -> Iterator[_Line]:

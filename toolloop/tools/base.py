@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
-from toolloop import jsontext, schemas
+from toolloop import jsontext, limits, schemas
 from toolloop.callers import Caller
 from toolloop.errors import ToolError
 from toolloop.jsontext import Json
@@ -30,6 +30,14 @@ class Policy:
     # The setting without which the tool is not offered.
     needs: str = ""
 
+    @property
+    def guarded(self) -> bool:
+        return bool(self.side_effects or self.approval)
+
+    @property
+    def repeatable(self) -> bool:
+        return self.idempotent or not self.side_effects
+
     def needs_approval(self, arguments: Json) -> bool:
         if callable(self.approval):
             return self.approval(arguments)
@@ -50,7 +58,8 @@ class ToolCall:
 
     def cite(self, title: str, url: str) -> None:
         """Name a source, to be listed in `citations` if the answer uses it."""
-        self.sources.append((title, url))
+        if url and len(self.sources) < limits.SOURCES_PER_CALL:
+            self.sources.append((str(title or url), str(url)))
 
 
 class Tool(ABC):
@@ -60,8 +69,11 @@ class Tool(ABC):
         self.policy = policy
         # The API that the tool belongs to. With many tools, those in a group are loaded on demand.
         self.group = group
-        # Building the schemas is slow the first time.
-        self.ready = once(lambda: (self._check_arguments, self._check_result))
+        self.ready = once(self.build)
+
+    def build(self) -> object:
+        """Make the schemas and their checkers, which is slow the first time."""
+        return self._check_arguments, self._check_result
 
     @property
     @abstractmethod
@@ -92,9 +104,11 @@ class Tool(ABC):
 
     def read_arguments(self, text: str) -> Json:
         try:
-            arguments: Json = schemas.without_added_nulls(jsontext.loads(text.strip() or "{}"), self.parameters)
+            arguments: Json = jsontext.loads(text.strip() or "{}")
         except ValueError as error:
             raise ToolError("invalid_arguments", f"The arguments are not JSON: {error}.") from None
+        if "null" in text:
+            arguments = schemas.without_added_nulls(arguments, self.parameters)
         if problems := self._check_arguments(arguments):
             raise ToolError("invalid_arguments", f"Wrong arguments for {self.name}: {problems}.")
         return arguments

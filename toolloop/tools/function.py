@@ -3,23 +3,46 @@
 import asyncio
 import contextvars
 import inspect
-from collections.abc import Callable
+import json
+import sys
+import threading
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Annotated, Any, TypedDict, Unpack, get_args, get_origin, get_type_hints, overload
+from typing import (
+    TYPE_CHECKING,
+    Annotated,
+    Any,
+    NamedTuple,
+    TypedDict,
+    Unpack,
+    get_args,
+    get_origin,
+    get_type_hints,
+    overload,
+)
 
 from toolloop import jsontext, schemas
-from toolloop.errors import ToolError
+from toolloop.errors import ToolError, ToolUnavailable
 from toolloop.jsontext import Json
 from toolloop.tools.base import Callers, Policy, Tool, ToolCall
 
 if TYPE_CHECKING:
     from pydantic import BaseModel, TypeAdapter
 
-declared: list[Tool] = []
+# For one sync tool: enough for the calls that may run at once, and as many again twice over that hang.
+_THREADS = 96
 
-# Their own threads, so that tools which hang cannot starve the app of its.
-_threads = ThreadPoolExecutor(64, "tool")
+
+class Declaration(NamedTuple):
+    name: str
+    # The globals of the module that declared it.
+    namespace: dict[str, Any]
+    # Raises what is wrong with the declaration, so that only this tool is lost.
+    make: Callable[[], Tool]
+
+
+declared: list[Declaration] = []
 
 
 class Options(TypedDict, total=False):
@@ -40,9 +63,11 @@ def tool[F: Callable[..., Any]](function: F, /) -> F: ...
 def tool[F: Callable[..., Any]](*, name: str = "", **options: Unpack[Options]) -> Callable[[F], F]: ...
 def tool(function: Callable[..., Any] | None = None, /, *, name: str = "", **options: Unpack[Options]) -> Any:
     """Declare a tool. The docstring describes it and the annotations give its schemas; see docs/tools.md."""
+    namespace = sys._getframe(1).f_globals
 
     def declare(function: Callable[..., Any]) -> Callable[..., Any]:
-        declared.append(FunctionTool(function, name or function.__name__, Policy(**options)))
+        called = name or function.__name__
+        declared.append(Declaration(called, namespace, lambda: FunctionTool(function, called, Policy(**options))))
         return function
 
     return declare(function) if function else declare
@@ -63,6 +88,9 @@ class FunctionTool(Tool):
         if policy.callers not in get_args(Callers):
             raise TypeError(f"The tool {name} has callers={policy.callers!r}; use one of {get_args(Callers)}.")
         self._context_names = [name for name in self._signature if self._hints[name] is ToolCall]
+        # Threads of its own, so that a tool which hangs starves no other.
+        self._threads = ThreadPoolExecutor(_THREADS, name)
+        self._free_threads = threading.Semaphore(_THREADS)
 
     @cached_property
     def parameters(self) -> Json:
@@ -76,6 +104,11 @@ class FunctionTool(Tool):
         definitions = {"$defs": value.pop("$defs")} if "$defs" in value else {}
         return {"type": "object", "properties": {"result": value}, "required": ["result"], **definitions}
 
+    @cached_property
+    def strict_parameters(self) -> Json | None:
+        # Strict mode sends null for an argument left out, which `lane: str | None = "slow"` would take for None.
+        return None if schemas.null_differs_from_absent(self.parameters) else super().strict_parameters
+
     async def invoke(self, arguments: Json, call: ToolCall) -> Json:
         from pydantic import ValidationError
         from pydantic_core import to_jsonable_python
@@ -87,15 +120,25 @@ class FunctionTool(Tool):
             raise ToolError("invalid_arguments", f"Wrong arguments for {self.name}: {problems}.") from None
         keywords = {name.removeprefix("argument_"): value for name, value in typed}
         bound = partial(self._function, **keywords, **dict.fromkeys(self._context_names, call))
-        if inspect.iscoroutinefunction(self._function):
-            value = await bound()
-        else:
-            value = await asyncio.get_running_loop().run_in_executor(_threads, contextvars.copy_context().run, bound)
+        value = await (bound() if inspect.iscoroutinefunction(self._function) else self._in_thread(bound))
+        try:
+            # The dumps below would make null of NaN, and an empty list of a generator.
+            json.dumps(self._result.dump_python(value, warnings=False), allow_nan=False, skipkeys=True, default=_inside)
+        except ValueError as error:
+            raise ToolError("invalid_result", f"The result of {self.name} is not JSON: {error}.") from None
         # The typed dump keeps to the declared fields, but would also make a number of True: check the value first.
         as_given = self._wrapped(to_jsonable_python(value, by_alias=True))
         if self._check_result(as_given):
             return as_given
         return self._wrapped(self._result.dump_python(value, mode="json", by_alias=True, warnings=False))
+
+    async def _in_thread(self, work: Callable[[], Any]) -> Any:
+        """A call never queues for a thread: it could then start after its run was cancelled."""
+        if not self._free_threads.acquire(blocking=False):
+            raise ToolUnavailable(f"{self.name} is not taking calls: its earlier ones still hang.", may_have_run=False)
+        running = self._threads.submit(contextvars.copy_context().run, work)
+        running.add_done_callback(lambda _: self._free_threads.release())
+        return await asyncio.wrap_future(running)
 
     def _wrapped(self, value: Any) -> Json:
         result: Json = value if self._returns_object else {"result": value}
@@ -132,6 +175,12 @@ class FunctionTool(Tool):
     @property
     def _returns_object(self) -> bool:
         return self._result_schema.get("type") == "object"
+
+
+def _inside(value: Any) -> Any:
+    if isinstance(value, Iterator):
+        raise ValueError("it holds a generator, where a list is needed")
+    return list(value) if isinstance(value, set | frozenset) else None
 
 
 def _tidy(schema: Json) -> Json:

@@ -4,6 +4,7 @@ import itertools
 import re
 from typing import NamedTuple
 
+from toolloop import jsontext, schemas
 from toolloop.contracts import RUN_PROGRAM
 from toolloop.jsontext import Json
 from toolloop.protocols.shapes import Function, Namespace
@@ -34,6 +35,10 @@ class Offer(NamedTuple):
     # Found by our own search so far.
     loaded: tuple[str, ...]
     strict: bool
+    # Whether hosted programs are told of each tool's result by a schema, or else in its description.
+    output_schemas: bool = True
+    # Tools whose schema the server has refused. They are described in words.
+    unschematic: frozenset[str] = frozenset()
 
     def definitions(self) -> list[Function | Namespace]:
         tools = [registry.tools[name] for name in self.allowed]
@@ -63,15 +68,20 @@ class Offer(NamedTuple):
         return self.programs != "local" or tool.policy.callers != "programs"
 
     def _function(self, tool: Tool, note: str = "") -> Function:
-        strict = tool.strict_parameters if self.strict else None
+        strict = tool.strict_parameters if self.strict and tool.name not in self.unschematic else None
+        parameters = strict or schemas.portable(tool.parameters)
+        if tool.name in self.unschematic:
+            parameters = {"type": "object", "properties": {}, "description": jsontext.dumps(tool.parameters)}
         hosted = self.programs == "hosted"
+        if hosted and not self.output_schemas:
+            note += f'\nIt returns {signatures.returned(tool)}, or on failure only {{"error": {{"code", "message"}}}}.'
         return Function(
             name=tool.name,
             description=tool.description + note,
-            parameters=strict or tool.parameters,
+            parameters=parameters,
             strict=strict is not None,
             callers=_CALLERS[tool.policy.callers] if hosted else None,
-            output_schema=_or_error(tool.returns) if hosted else None,
+            output_schema=schemas.portable(_or_error(tool.returns)) if hosted and self.output_schemas else None,
         )
 
     def _namespaces(self, tools: list[Tool]) -> list[Namespace]:
