@@ -1,0 +1,108 @@
+"""Keeps the app's secrets out of text that is stored, logged or shown.
+
+Results lose only what surely is a secret. Errors and logs also lose what may be one.
+"""
+
+import json
+import logging
+import os
+import re
+import traceback
+from functools import cache
+
+from toolloop.redaction import recognition
+from toolloop.redaction.index import SHORTEST, SecretIndex, as_bytes
+
+MASK = "[redacted]"
+
+_JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
+# As far as JSON text goes without entering a string that it does not also leave.
+_WHOLE_STRINGS = re.compile(rb'(?:[^"]++|%s)*+' % _JSON_STRING.pattern)
+_LOOKS_SECRET = re.compile(
+    rf"""(?P<password>(?:password|pwd)(?:[ ]*+=[ ]*+|["']:[ ]*+(?=["'])))
+             (?:{recognition.ENCLOSED}|[^;\r\n=]++(?=;)|[^;\s]+)
+       | (?P<key>(?:key|secret|token|signature|sig|[?&]code)=|\bBearer\s+)[\w.~+/%=-]{{{SHORTEST},}}
+       | (?P<user>://[^/:\s\[]*:)(?!\d+[/?])[^\s"']{{1,256}}(?=@)""",
+    re.IGNORECASE | re.VERBOSE,
+)
+
+_index = SecretIndex()
+
+
+def remember(secret: str) -> None:
+    """Mask a secret that no setting's name gives away, such as an access token."""
+    _secrets().add(secret)
+
+
+def json_without_secrets(text: str) -> str:
+    """Mask the app's own secrets within JSON's strings, and leave its numbers and its shape alone."""
+    data = as_bytes(text)
+    pieces: list[bytes] = []
+    position = 0
+    for start, _ in _secrets().find(data):
+        if start < position or not (before := _WHOLE_STRINGS.match(data, position, start)):
+            continue
+        pieces.append(before[0])
+        position = before.end()
+        if string := _JSON_STRING.match(data, position):
+            pieces.append(as_bytes(json.dumps(without_secrets(json.loads(string[0])), ensure_ascii=False)))
+            position = string.end()
+    return b"".join([*pieces, data[position:]]).decode(errors="surrogatepass") if pieces else text
+
+
+def without_secrets(text: str) -> str:
+    """Mask the app's own secrets and nothing else."""
+    return _masked(text, _secrets())
+
+
+def redact(message: str) -> str:
+    """Mask the app's secrets, and whatever else looks like one, in an error message."""
+    message = _masked(message, _secrets(), _guesses())
+    for short_secret in _short_secrets():
+        message = short_secret.sub(MASK, message)
+    return _LOOKS_SECRET.sub(rf"\g<password>\g<key>\g<user>{MASK}", message)
+
+
+def log_exception(what: str, error: BaseException) -> None:
+    """Log a whole traceback as text: `exc_info` would hand the exporter the unmasked exception."""
+    logging.getLogger("toolloop").error("%s\n%s", what, redact("".join(traceback.format_exception(error))))
+
+
+def _masked(text: str, *indexes: SecretIndex) -> str:
+    data = as_bytes(text)
+    kept: list[bytes] = []
+    position = 0
+    for start, end in sorted(span for index in indexes for span in index.find(data)):
+        # Secrets that overlap share one mask.
+        if start >= position:
+            kept.append(data[position:start])
+        position = max(position, end)
+    return MASK.encode().join([*kept, data[position:]]).decode(errors="surrogatepass") if kept else text
+
+
+@cache
+def _configured() -> list[recognition.Candidate]:
+    # PWD is the shell's working directory.
+    settings = [(name, value) for name, value in os.environ.items() if name not in ("PWD", "OLDPWD")]
+    return [candidate for name, value in settings for candidate in recognition.candidates(name, value)]
+
+
+@cache
+def _secrets() -> SecretIndex:
+    # `cache` can run this on two threads at once, so the index that they fill is made outside it.
+    for found in _configured():
+        if found.sure:
+            _index.add(found.text)
+    return _index
+
+
+@cache
+def _guesses() -> SecretIndex:
+    return SecretIndex(found.text for found in _configured() if not found.sure)
+
+
+@cache
+def _short_secrets() -> list[re.Pattern[str]]:
+    """A short password may as well be a word or a number of the data, so only errors lose it where it stands alone."""
+    short = {found.text for found in _configured() if found.sure and 4 <= len(as_bytes(found.text)) < SHORTEST}
+    return [re.compile(rf"(?<!\w){re.escape(secret)}(?!\w)") for secret in short]
