@@ -19,11 +19,11 @@ param openAiResourceGroup string = ''
 @minLength(1)
 param openAiDeployment string
 
-@description('Further app settings, by name. They win over those of this template.')
+@description('Further app settings, by name. They win over those that the app has and those of this template.')
 @secure()
 param appSettings object = {}
 
-@description('The client ID of an Entra app registration. With one, callers need a sign-in as well as a key.')
+@description('The client ID of an Entra app registration. With one, callers need a sign-in as well as a key. Empty: sign-in stays as it is.')
 param signInClientId string = ''
 
 @description('Requests that one instance holds at once. Most of them only wait, and the default for Python is 1.')
@@ -31,9 +31,17 @@ param signInClientId string = ''
 @maxValue(1000)
 param httpConcurrency int = 100
 
-@description('Instances kept warm for HTTP, and as many for runs. They are billed while idle.')
+@description('The default for both alwaysReadyHttp and alwaysReadyDurable. -1: each has its own.')
+@minValue(-1)
+param alwaysReadyInstances int = -1
+
+@description('Instances kept warm for HTTP. They are billed while idle.')
 @minValue(0)
-param alwaysReadyInstances int = 0
+param alwaysReadyHttp int = max(alwaysReadyInstances, 0)
+
+@description('Instances kept warm for runs, billed while idle. With none, Flex can scale in during a model request.')
+@minValue(0)
+param alwaysReadyDurable int = alwaysReadyInstances < 0 ? 1 : alwaysReadyInstances
 
 @description('The most instances that the app scales out to.')
 param maximumInstances int = 40
@@ -44,7 +52,10 @@ var storageRoles = {
   tableDataContributor: '0a9a7e1f-b9d0-4cc4-a60d-0319b160aaa3'
 }
 var monitoringMetricsPublisher = '3913510d-42f4-4e42-8a64-420c390055eb'
-var alwaysReady = [for group in ['http', 'durable']: { name: group, instanceCount: alwaysReadyInstances }]
+var alwaysReady = [
+  { name: 'http', instanceCount: alwaysReadyHttp }
+  { name: 'durable', instanceCount: alwaysReadyDurable }
+]
 
 // User-assigned, so that its roles exist before the app first starts.
 resource identity 'Microsoft.ManagedIdentity/userAssignedIdentities@2023-01-31' = {
@@ -134,6 +145,7 @@ resource plan 'Microsoft.Web/serverfarms@2023-12-01' = {
   properties: { reserved: true }
 }
 
+// No siteConfig here: it holds the app settings too, and writing it could replace them.
 resource app 'Microsoft.Web/sites@2023-12-01' = {
   name: name
   location: location
@@ -147,7 +159,6 @@ resource app 'Microsoft.Web/sites@2023-12-01' = {
     serverFarmId: plan.id
     httpsOnly: true
     keyVaultReferenceIdentity: identity.id
-    siteConfig: { minTlsVersion: '1.2' }
     functionAppConfig: {
       runtime: { name: 'python', version: '3.13' }
       deployment: {
@@ -160,7 +171,7 @@ resource app 'Microsoft.Web/sites@2023-12-01' = {
       scaleAndConcurrency: {
         instanceMemoryMB: 2048
         maximumInstanceCount: maximumInstances
-        alwaysReady: alwaysReadyInstances > 0 ? alwaysReady : []
+        alwaysReady: filter(alwaysReady, group => group.instanceCount > 0)
         triggers: {
           http: { perInstanceConcurrency: httpConcurrency }
         }
@@ -170,30 +181,47 @@ resource app 'Microsoft.Web/sites@2023-12-01' = {
   dependsOn: [storageAccess, insightsAccess]
 }
 
-resource settings 'Microsoft.Web/sites/config@2023-12-01' = {
+resource web 'Microsoft.Web/sites/config@2023-12-01' = {
   parent: app
-  name: 'appsettings'
-  properties: union(
-    {
-      AzureWebJobsStorage__blobServiceUri: storage.properties.primaryEndpoints.blob
-      AzureWebJobsStorage__queueServiceUri: storage.properties.primaryEndpoints.queue
-      AzureWebJobsStorage__tableServiceUri: storage.properties.primaryEndpoints.table
-      AzureWebJobsStorage__credential: 'managedidentity'
-      AzureWebJobsStorage__clientId: identity.properties.clientId
-      TASKHUB_NAME: 'toolloop'
-      AZURE_CLIENT_ID: identity.properties.clientId
-      AZURE_OPENAI_ENDPOINT: openAi.outputs.endpoint
-      AZURE_OPENAI_DEPLOYMENT: openAiDeployment
-      APPLICATIONINSIGHTS_CONNECTION_STRING: insights.properties.ConnectionString
-      APPLICATIONINSIGHTS_AUTHENTICATION_STRING: 'Authorization=AAD;ClientId=${identity.properties.clientId}'
-      // The worker exports its own logs and spans, and tells the host not to export those logs again.
-      PYTHON_APPLICATIONINSIGHTS_ENABLE_TELEMETRY: 'true'
-      // The logs and spans of HTTP libraries hold whole URLs, and URLs can hold keys.
-      PYTHON_APPLICATIONINSIGHTS_LOGGER_NAME: 'toolloop'
-      OTEL_PYTHON_DISABLED_INSTRUMENTATIONS: 'azure_sdk,httpx,httpx2,requests,urllib,urllib3'
-    },
-    appSettings
-  )
+  name: 'web'
+  properties: { minTlsVersion: '1.2' }
+}
+
+// A value that the app already has wins over these. Resetting the storage or the hub would hide its conversations.
+var defaultSettings = {
+  AzureWebJobsStorage__blobServiceUri: storage.properties.primaryEndpoints.blob
+  AzureWebJobsStorage__queueServiceUri: storage.properties.primaryEndpoints.queue
+  AzureWebJobsStorage__tableServiceUri: storage.properties.primaryEndpoints.table
+  AzureWebJobsStorage__credential: 'managedidentity'
+  TASKHUB_NAME: 'toolloop'
+  APPLICATIONINSIGHTS_CONNECTION_STRING: insights.properties.ConnectionString
+  // The worker exports its own logs and spans, and tells the host not to export those logs again.
+  PYTHON_APPLICATIONINSIGHTS_ENABLE_TELEMETRY: 'true'
+  // The logs and spans of HTTP libraries hold whole URLs, and URLs can hold keys.
+  PYTHON_APPLICATIONINSIGHTS_LOGGER_NAME: 'toolloop'
+  OTEL_PYTHON_DISABLED_INSTRUMENTATIONS: 'azure_sdk,httpx,httpx2,requests,urllib,urllib3'
+}
+
+// These follow the template's parameters, and the one identity that it gives the app.
+var resourceSettings = {
+  AzureWebJobsStorage__clientId: identity.properties.clientId
+  AZURE_CLIENT_ID: identity.properties.clientId
+  AZURE_OPENAI_ENDPOINT: openAi.outputs.endpoint
+  AZURE_OPENAI_DEPLOYMENT: openAiDeployment
+  APPLICATIONINSIGHTS_AUTHENTICATION_STRING: 'Authorization=AAD;ClientId=${identity.properties.clientId}'
+}
+
+module settings 'app-settings.bicep' = {
+  name: '${name}-settings'
+  params: {
+    appName: app.name
+    defaults: defaultSettings
+    current: list('${app.id}/config/appsettings', '2023-12-01').properties
+    overrides: union(resourceSettings, appSettings)
+    signInRequested: !empty(signInClientId)
+  }
+  // Two writes to one site at once can conflict.
+  dependsOn: [web]
 }
 
 resource signIn 'Microsoft.Web/sites/config@2023-12-01' = if (!empty(signInClientId)) {
@@ -214,8 +242,20 @@ resource signIn 'Microsoft.Web/sites/config@2023-12-01' = if (!empty(signInClien
       }
     }
   }
-  // Two writes to one site at once can conflict.
   dependsOn: [settings]
+}
+
+// Only now does the platform strip forged identity headers, so only now may the app believe them.
+module signInSetting 'app-settings.bicep' = if (!empty(signInClientId)) {
+  name: '${name}-sign-in-setting'
+  params: {
+    appName: app.name
+    defaults: defaultSettings
+    current: list('${app.id}/config/appsettings', '2023-12-01').properties
+    overrides: union(resourceSettings, appSettings)
+    signInRequested: true
+  }
+  dependsOn: [signIn]
 }
 
 output appName string = app.name

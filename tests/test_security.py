@@ -29,14 +29,32 @@ def every_route(app, headers, **values):
     }
 
 
-@pytest.mark.parametrize(("options", "settings"), [(("--key", "host-key"), {}), ((), {"WEBSITE_AUTH_ENABLED": "True"})])
+@pytest.mark.parametrize(
+    ("options", "settings"),
+    [(("--key", "host-key"), {}), ((), {"WEBSITE_AUTH_ENABLED": "True"}), ((), {"TOOLLOOP_SIGN_IN": "true"})],
+)
 def test_only_three_routes_are_open(shared_app, options, settings):
     statuses = every_route(shared_app(*options, **settings), {"X-MS-CLIENT-PRINCIPAL": "not base64"})
     assert {name for name, status in statuses.items() if status != 401} == OPEN
 
 
-def test_a_second_principal_finds_nothing_of_the_first(shared_app, model, backend):
-    app, first, second = shared_app(WEBSITE_AUTH_ENABLED="True"), signed_in("first"), signed_in("second")
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"TOOLLOOP_SIGN_IN": "yes"},
+        {"TOOLLOOP_SIGN_IN": "pending"},
+        {"TOOLLOOP_SIGN_IN": "true", "WEBSITE_AUTH_ENABLED": "False"},
+    ],
+)
+def test_sign_in_that_is_half_set_up_lets_nobody_in(new_app, settings):
+    app = new_app(**settings)
+    assert {name for name, status in every_route(app, signed_in("someone")).items() if status != 424} == OPEN
+    assert "TOOLLOOP_SIGN_IN" in app.get("/tools").json()["error"]["message"]
+
+
+@pytest.mark.parametrize("settings", [{"WEBSITE_AUTH_ENABLED": "True"}, {"TOOLLOOP_SIGN_IN": "true"}])
+def test_a_second_principal_finds_nothing_of_the_first(shared_app, model, backend, settings):
+    app, first, second = shared_app(**settings), signed_in("first"), signed_in("second")
     model.script(call("place_order", units=1), say("Hello, second."))
     fields = {"conversation_id": "shared-name", "idempotency_key": "shared-key", "return_on_approval": True}
     run = app.ask("Private.", headers=first, **fields)
@@ -96,7 +114,7 @@ def test_the_local_host_refuses_other_origins(app, model, headers):
 def test_the_local_host_listens_on_loopback_only(app):
     import psutil
 
-    listening = [one.laddr.ip for one in psutil.Process(app.pid).net_connections() if one.status == "LISTEN"]
+    listening = [link.laddr.ip for link in psutil.Process(app.pid).net_connections() if link.status == "LISTEN"]
     assert len(listening) == 2 and {ip.removeprefix("::ffff:") for ip in listening} == {"127.0.0.1"}
 
 

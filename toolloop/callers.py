@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import msgspec
 
 from toolloop import settings
-from toolloop.errors import Refusal
+from toolloop.errors import Refusal, SettingsError
 
 _OBJECT_ID = ("http://schemas.microsoft.com/identity/claims/objectidentifier", "oid")
 _TENANT_ID = ("http://schemas.microsoft.com/identity/claims/tenantid", "tid")
@@ -39,8 +39,7 @@ class _Principal(msgspec.Struct):
 
 
 def identify(headers: Mapping[str, str]) -> Caller:
-    # Only App Service authentication strips a forged header, and it sets this variable.
-    if settings.text("WEBSITE_AUTH_ENABLED").lower() != "true":
+    if not _sign_in_is_on():
         return Caller()
     try:
         principal = msgspec.json.decode(base64.b64decode(headers.get("x-ms-client-principal", "")), type=_Principal)
@@ -59,3 +58,17 @@ def identify(headers: Mapping[str, str]) -> Caller:
     if not principal.claims or not caller.id:
         raise Refusal(401, "not_signed_in", "This app needs a Microsoft Entra sign-in as well as its key.")
     return caller
+
+
+def _sign_in_is_on() -> bool:
+    """Only App Service authentication strips a forged header, and it does not always say that it is there."""
+    platform = settings.text("WEBSITE_AUTH_ENABLED").lower()
+    # The template writes "pending" for as long as sign-in is wanted and that authentication is off.
+    pending = settings.text("TOOLLOOP_SIGN_IN").lower() == "pending"
+    wanted = pending or settings.choice("TOOLLOOP_SIGN_IN", ("false", "true")) == "true"
+    if pending or (wanted and platform == "false"):
+        raise SettingsError(
+            "TOOLLOOP_SIGN_IN asks for sign-in, but App Service authentication is not on. "
+            "Provision with signInClientId, or remove the setting to do without sign-in."
+        )
+    return wanted or platform == "true"
