@@ -176,3 +176,27 @@ def test_an_unknown_run_is_404(app, run_id):
 )
 def test_a_bad_setting_is_refused_by_name(new_app, setting):
     assert next(iter(setting)) in new_app(**setting).ask(expect=424)["error"]["message"]
+
+
+def test_a_chunked_body_is_refused_with_the_reason(app, model):
+    model.script(say("Done."))
+    run = f"/runs/{app.ask()['run_id']}"
+    for path in ("/runs", f"{run}/wait"):
+        refused = app.post(path, content=iter([b'{"message": "Go."}']))
+        assert (refused.status_code, refused.json()["error"]["code"]) == (411, "length_required")
+        assert "Content-Length" in refused.json()["error"]["message"]
+    assert len(model.requests) == 1
+
+
+def test_a_post_that_needs_no_body_needs_no_length(app, model):
+    model.script(say("Done."))
+    run = f"/runs/{app.ask()['run_id']}"
+    for path, status in ((f"{run}/wait", 200), (f"{run}/resume", 200), (f"{run}/cancel", 200), ("/runs", 411)):
+        request = app.http.build_request("POST", path)
+        del request.headers["content-length"]
+        assert app.http.send(request).status_code == status
+    assert app.post(f"{run}/cancel", content=iter([])).status_code == 200
+
+
+def test_the_console_tells_only_its_own_origin_where_a_request_comes_from(app):
+    assert app.get("/console").headers["Referrer-Policy"] == "same-origin"

@@ -27,7 +27,11 @@ class Request:
     client: Client
 
     def body[T: msgspec.Struct](self, kind: type[T]) -> T:
-        return bodies.read_body(self.http.get_body(), kind)
+        data = self.http.get_body()
+        if not data and _body_was_dropped(self.http, kind):
+            reason = "Azure Functions drops a body without Content-Length, such as a chunked one"
+            raise Refusal(411, "length_required", f"{reason}. Send the body whole, with that header.")
+        return bodies.read_body(data, kind)
 
     def query[T: msgspec.Struct](self, kind: type[T]) -> T:
         return bodies.read_fields(self.http.params, kind)
@@ -78,6 +82,13 @@ def register(app: df.DFApp, operation: Operation, handler: Callable[[Request], A
     level = func.AuthLevel.ANONYMOUS if operation.open else func.AuthLevel.FUNCTION
     route = app.route(operation.route, methods=[operation.method], auth_level=level)
     route(app.durable_client_input(client_name="client")(bound))
+
+
+def _body_was_dropped(http: func.HttpRequest, kind: type[msgspec.Struct]) -> bool:
+    if "chunked" in http.headers.get("transfer-encoding", "").lower():
+        return True
+    # HTTP/2 streams a body with neither header, which shows only where a body is needed.
+    return "content-length" not in http.headers and any(field.required for field in msgspec.structs.fields(kind))
 
 
 def _error(status: int, code: str, message: str) -> func.HttpResponse:

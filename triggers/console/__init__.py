@@ -23,7 +23,8 @@ def page() -> tuple[str, dict[str, str]]:
     ), {
         "Content-Type": "text/html; charset=utf-8",
         "Content-Security-Policy": policy,
-        "Referrer-Policy": "no-referrer",
+        # App Service authentication refuses a signed-in browser's POST that does not say where it comes from.
+        "Referrer-Policy": "same-origin",
         "X-Content-Type-Options": "nosniff",
     }
 
