@@ -26,8 +26,8 @@ _ACTIONS = (
     _Action("decide_approval", "Decide approval", "Approve or deny a tool call that a run is waiting on."),
     _Action("cancel_run", "Cancel", "Stop a run."),
     _Action("resume_run", "Resume", "Continue a failed or cancelled run and wait for the answer."),
-    _Action("get_conversation", "Get conversation", "Read the messages and answers of a conversation."),
-    _Action("delete_conversation", "Delete conversation", "Erase a conversation and its runs."),
+    _Action("get_conversation_by_query", "Get conversation", "Read the messages and answers of a conversation."),
+    _Action("delete_conversation_by_query", "Delete conversation", "Erase a conversation and its runs."),
     # The connector gateway passes on only declared paths, and a 202 sends the flow to this one.
     _Action("get_result", "Get result", "Poll a run on behalf of an action that waits.", "internal"),
 )

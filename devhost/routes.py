@@ -3,12 +3,12 @@
 import hmac
 import re
 from collections.abc import Awaitable, Callable
-from urllib.parse import unquote
 
 import azure.functions as func
 from aiohttp import web
 
 from devhost.functions import Function, Functions
+from toolloop.api.paths import route_value
 
 type Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
@@ -29,8 +29,8 @@ class Router:
     def __init__(self, functions: Functions, key: str) -> None:
         self._functions = functions
         self._key = key
-        self._routes = [(_pattern(one.trigger["route"]), one) for one in functions.triggered_by("httpTrigger")]
-        self._timers = {f"/admin/functions/{one.name}": one for one in functions.triggered_by("timerTrigger")}
+        self._routes = [(_pattern(http.trigger["route"]), http) for http in functions.triggered_by("httpTrigger")]
+        self._timers = {f"/admin/functions/{timer.name}": timer for timer in functions.triggered_by("timerTrigger")}
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         path = request.rel_url.raw_path
@@ -48,14 +48,15 @@ class Router:
         return _refusal(404, "not_found", "There is no such route; /api/openapi.json lists them.")
 
     async def _invoke(self, function: Function, request: web.BaseRequest, values: dict[str, str]) -> web.Response:
+        body = await request.clone(client_max_size=_BODY_BYTES).read()
         given = func.HttpRequest(
             request.method,
             f"http://{request.host}{request.raw_path}",
             headers=request.headers,
             params=dict(request.query),
-            # ASP.NET leaves %2F as it is.
-            route_params={name: unquote(re.sub("%(2[Ff])", r"%25\1", value)) for name, value in values.items()},
-            body=await request.clone(client_max_size=_BODY_BYTES).read(),
+            route_params={name: route_value(value) for name, value in values.items()},
+            # The Functions host passes on no body that lacks Content-Length.
+            body=body if request.content_length else b"",
         )
         response: func.HttpResponse = await self._functions.invoke(function, given)
         return web.Response(body=response.get_body(), status=response.status_code, headers=dict(response.headers))

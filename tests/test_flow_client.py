@@ -14,7 +14,9 @@ from tests.support.server import Http, Server
 
 CONNECTOR = json.loads((ROOT / "connector" / "apiDefinition.swagger.json").read_text())
 ACTIONS = {
-    one["operationId"]: (method, path, one) for path, item in CONNECTOR["paths"].items() for method, one in item.items()
+    action["operationId"]: (method, path, action)
+    for path, item in CONNECTOR["paths"].items()
+    for method, action in item.items()
 }
 
 
@@ -37,7 +39,8 @@ class Flow:
             + CONNECTOR["basePath"]
             + path.format(**{name: quote(value, safe="") for name, value in values.items()})
         )
-        response = self._send(method, url, json=body, headers={"x-functions-key": "host-key"})
+        query = {each["name"]: values[each["name"]] for each in operation["parameters"] if each["in"] == "query"}
+        response = self._send(method, url, params=query, json=body, headers={"x-functions-key": "host-key"})
         while response.status_code == 202:
             self._check(response, operation)
             _, path, operation = ACTIONS["GetResult"]
@@ -79,7 +82,7 @@ def test_ask_completes_a_slow_run(flow, model):
     flow.after_poll = lambda: flow.polls > 2 and polled.set()
     model.script(lambda _: polled.wait(60) and say('{"short": ["sku_010"]}'))
     schema = json.dumps({"type": "object", "properties": {"short": {"type": "array", "items": {"type": "string"}}}})
-    thread = "19:meeting@thread.v2;messageid=17/x"
+    thread = "19:meeting@thread.v2;messageid=17/x%2F"
     run = flow(
         "Ask",
         {"message": "Which?", "idempotency_key": "slow", "conversation_id": thread, "wait": 0, "output_schema": schema},

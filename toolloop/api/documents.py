@@ -75,6 +75,12 @@ class StepsQuery(Struct, kw_only=True):
     status: Annotated[str, Meta(title="Status", description="The status last seen; any other ends the wait.")] = ""
 
 
+class ConversationQuery(Struct, kw_only=True):
+    conversation_id: Annotated[
+        str, Meta(title="Conversation ID", description="As the run document gives it.", min_length=1)
+    ]
+
+
 class Error(Struct):
     code: Code
     message: Message

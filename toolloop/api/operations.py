@@ -62,6 +62,22 @@ OPERATIONS = {
         Operation(
             "decide_approval", "POST", _APPROVAL, "Approve or deny", {200: d.ApprovalDocument}, d.DecisionRequest
         ),
+        Operation(
+            "get_conversation_by_query",
+            "GET",
+            "conversations",
+            "Read a transcript, whatever its ID holds",
+            {200: d.ConversationDocument},
+            query=d.ConversationQuery,
+        ),
+        Operation(
+            "delete_conversation_by_query",
+            "DELETE",
+            "conversations",
+            "Erase a conversation, whatever its ID holds",
+            {200: d.DeletedDocument},
+            query=d.ConversationQuery,
+        ),
         Operation("get_conversation", "GET", _CONVERSATION, "Read a transcript", {200: d.ConversationDocument}),
         Operation("delete_conversation", "DELETE", _CONVERSATION, "Erase a conversation", {200: d.DeletedDocument}),
         Operation("list_tools", "GET", "tools", "List the tools offered to this caller", {200: d.ToolsDocument}),

@@ -37,7 +37,7 @@ async function send(message) {
 
 async function restore() {
   const id = sessionStorage.getItem("conversation");
-  const { turns } = id ? await api(`conversations/${encodeURIComponent(id)}`) : { turns: [] };
+  const { turns } = id ? await api(`conversations?conversation_id=${encodeURIComponent(id)}`) : { turns: [] };
   for (const { run_id, status, message } of turns) {
     const turn = Object.assign(new Turn(message), { id: run_id });
     if (UNFINISHED.includes(status)) {
