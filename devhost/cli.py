@@ -59,8 +59,9 @@ def _parser() -> argparse.ArgumentParser:
 
     commands.add_parser("doctor", help="check each setting against its service").set_defaults(command=_doctor)
 
-    connector = commands.add_parser("connector", help="print the Power Platform connector for an app")
+    connector = commands.add_parser("connector", help="write the Power Platform connector for an app")
     connector.add_argument("host", help="such as your-app.azurewebsites.net")
+    connector.add_argument("--out", type=Path, metavar="FILE", help="write it here in UTF-8; default: print it")
     connector.set_defaults(command=_connector)
     return parser
 
@@ -101,5 +102,12 @@ async def _doctor(_: argparse.Namespace) -> int:
 async def _connector(arguments: argparse.Namespace) -> int:
     from devhost.connector import definition
 
-    print(json.dumps(definition(arguments.host), indent=2))
+    text = json.dumps(definition(arguments.host), indent=2)
+    if arguments.out is None:
+        print(text)
+        return 0
+    try:
+        arguments.out.write_bytes(f"{text}\n".encode())
+    except OSError as error:
+        raise Failure("not_written", f"{arguments.out} cannot be written: {error.strerror}.") from None
     return 0

@@ -2,6 +2,8 @@
 
 import json
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import jsonschema
@@ -73,8 +75,16 @@ def test_the_description_gives_headers_optional_bodies_and_the_console_type():
 
 def test_the_committed_connector_is_the_generated_one():
     assert read(ROOT / "connector" / "apiDefinition.swagger.json") == CONNECTOR, (
-        f"Run: toolloop connector {HOST} > connector/apiDefinition.swagger.json"
+        f"Run: toolloop connector {HOST} --out connector/apiDefinition.swagger.json"
     )
+
+
+def test_the_command_writes_the_connector_in_utf_8(tmp_path):
+    command = [sys.executable, "-m", "devhost", "connector", HOST, "--out"]
+    done = subprocess.run([*command, "c.json"], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stdout, read(tmp_path / "c.json")) == (0, "", CONNECTOR)
+    done = subprocess.run([*command, "missing/c.json"], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 1 and "missing/c.json cannot be written" in done.stderr
 
 
 def test_the_connector_is_valid_openapi_2():
