@@ -12,6 +12,8 @@ type Call = tuple[str, Json]
 type Result = tuple[str, str]
 
 HOSTED_PROGRAMS = "programmatic_tool_calling"
+# A message that the server answers without end.
+ENDLESS = "Never stop."
 REQUEST_MS, INPUT_TOKEN_MS, OUTPUT_TOKEN_MS = 100, 0.01, 2
 CHARACTERS_A_TOKEN, FRAMING_TOKENS = 4, 8
 
@@ -41,7 +43,10 @@ class Reply:
 def reply(request: Json) -> Reply:
     items: list[Json] = request["input"]
     turn = max(place for place, item in enumerate(items) if item.get("role") == "user")
-    question = Question(**json.loads(_text(items[turn])))
+    asked = json.loads(_text(items[turn])) if "tools" in request else []
+    if isinstance(asked, list):
+        return Reply(_as_told(asked, items[turn:]), 0, 0, 0)
+    question = Question(**asked)
     try:
         output = _output(question, items, turn, {tool.get("name", tool["type"]) for tool in request["tools"]})
     except (KeyError, IndexError, ValueError) as error:
@@ -52,6 +57,13 @@ def reply(request: Json) -> Reply:
     read = len(preamble) // CHARACTERS_A_TOKEN + _tokens(items) if written else 0
     milliseconds = REQUEST_MS + read * INPUT_TOKEN_MS + written * OUTPUT_TOKEN_MS
     return Reply(output, read, written, question.paced * milliseconds / 1000 + question.stall_seconds)
+
+
+def _as_told(calls: list[Call], items: list[Json]) -> list[Json]:
+    """Make the calls that the message lists, and answer with the start of the last result. A summary lists none."""
+    if calls and not _results(items):
+        return [_call(*call) for call in calls]
+    return [_message(_results(items)[-1][1][:300] if calls else "Nothing.")]
 
 
 def _output(question: Question, items: list[Json], turn: int, offered: set[str]) -> list[Json]:

@@ -4,7 +4,7 @@ import asyncio
 import json
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 
 from aiohttp import web
 
@@ -22,10 +22,14 @@ async def respond(request: web.Request) -> web.Response:
     started = time.perf_counter()
     body = json.loads(data)
     _meter["requests"] += 1
-    if body["model"] != HOSTED_DEPLOYMENT and any(tool["type"] == model.HOSTED_PROGRAMS for tool in body["tools"]):
+    if body["model"] != HOSTED_DEPLOYMENT and any(
+        tool["type"] == model.HOSTED_PROGRAMS for tool in body.get("tools", ())
+    ):
         message = f"Tool '{model.HOSTED_PROGRAMS}' is not supported with {body['model']}."
         error = {"message": message, "type": "invalid_request_error", "param": "tools", "code": None}
         return web.json_response({"error": error}, status=400)
+    if model.ENDLESS.encode() in data:
+        return web.Response(body=_endless())
     reply = model.reply(body)
     usage = {
         "input_tokens": reply.input_tokens,
@@ -46,6 +50,11 @@ async def respond(request: web.Request) -> web.Response:
     _meter["model_seconds"] += time.perf_counter() - started
     await asyncio.sleep(reply.delay_seconds)
     return response
+
+
+async def _endless() -> AsyncIterator[bytes]:
+    while True:
+        yield b" " * 65536
 
 
 def _events(document: Json) -> Iterator[tuple[str, Json]]:
@@ -85,7 +94,7 @@ async def meter(_: web.Request) -> web.Response:
 
 
 if __name__ == "__main__":
-    app = web.Application(client_max_size=2**26)
+    app = web.Application(client_max_size=2**27)
     app.add_routes(_routes)
     listener = socket.create_server(("127.0.0.1", 0), backlog=2048)
     print(f"http://127.0.0.1:{listener.getsockname()[1]}", flush=True)

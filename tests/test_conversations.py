@@ -155,6 +155,28 @@ def test_an_oversized_result_is_cut_for_the_model_and_stored_whole(each_app, mod
     assert json.loads(each_app.get(path_of(name)).json()["turns"][0]["calls"][0]["result"]) == backend.answer(None)
 
 
+def test_a_transcript_past_its_limit_is_read_in_pages(app, model, backend, name):
+    backend.answer = lambda _: {"value": "x" * 7_000_000}
+    lookup = ("lookup", {"item": "a"})
+    model.script(
+        otherwise=lambda seen: (
+            say("Done.")
+            if seen.is_summary or "role" not in seen.items[-1]
+            else calls(*[lookup] * int(seen.questions[-1]))
+        )
+    )
+    for count in "111115":
+        app.ask(count, conversation_id=name)
+    refusal = app.get(path_of(name))
+    assert refusal.status_code == 413 and "limit and cursor" in refusal.json()["error"]["message"]
+    cut, cursor = [], "1"
+    while cursor:
+        page = app.get("/conversations", params={"conversation_id": name, "limit": 100, "cursor": cursor}).json()
+        cut += [json.loads(turn["calls"][0]["result"]).get("truncated", False) for turn in page["turns"]]
+        cursor = page["next"]
+    assert cut == [False] * 5 + [True]
+
+
 def remembering(seen):
     """Answers, and summarizes, with every fact it can see."""
     return say(

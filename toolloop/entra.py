@@ -40,12 +40,13 @@ async def token(scope: str, client_id: str = "", *, seconds_left: float = _RENEW
         if key not in _renewals or _renewals[key].done():
             _renewals[key] = asyncio.create_task(_renew(scope, client_id))
         await asyncio.shield(_renewals[key])
+    # On each use, so that a token in use is never the one that newer secrets push out.
+    redaction.remember(_tokens[key].token)
     return _tokens[key]
 
 
 async def _renew(scope: str, client_id: str) -> None:
-    renewed = _tokens[scope, client_id] = await asyncio.to_thread(_request, scope, client_id)
-    redaction.remember(renewed.token)
+    _tokens[scope, client_id] = await asyncio.to_thread(_request, scope, client_id)
 
 
 def _request(scope: str, client_id: str) -> "AccessToken":

@@ -37,6 +37,21 @@ def clip(text: str, chars: int) -> str:
     return text if len(text) <= chars else text[: chars - 1] + "…"
 
 
+def cut(output: str, room: int) -> str:
+    """The JSON text, or if it is too long, valid JSON that holds its beginning and says so."""
+    data = output.encode()
+    if len(data) <= room:
+        return output
+    note = f"Cut from {len(data)} bytes. Ask for less, or use a program to read all of it."
+    kept = room
+    while True:
+        text = dumps({"truncated": True, "note": note, "beginning": data[:kept].decode(errors="ignore")})
+        # Quoting adds a backslash to each quote, so the fit is found by trying.
+        if (over := len(text.encode()) - room) <= 0 or not kept:
+            return text
+        kept = kept * room // (room + over)
+
+
 def _not_a_number(text: str) -> NoReturn:
     raise ValueError(f"{text} is not a JSON number")
 

@@ -5,17 +5,17 @@ import asyncio
 import azure.functions as func
 
 from toolloop.api import bodies, paths
-from toolloop.api.documents import ConversationQuery, DeletedDocument
+from toolloop.api.documents import ConversationQuery, DeletedDocument, PageQuery
 from toolloop.errors import Refusal
 from toolloop.journal import store
 from toolloop.journal.entries import Head
 from toolloop.journal.run import head_key
-from toolloop.runs import erasure, views
+from toolloop.runs import conversations, erasure
 from triggers.http import Request, not_found, respond
 
 
 async def get_conversation(request: Request) -> func.HttpResponse:
-    return respond(await views.conversation_document(*await _find(request)))
+    return respond(await conversations.document(*await _find(request), request.query(PageQuery)))
 
 
 async def delete_conversation(request: Request) -> func.HttpResponse:

@@ -23,6 +23,8 @@ ConversationId = Annotated[str, Meta(title="Conversation ID", description="Send 
 ToolName = Annotated[str, Meta(title="Tool", description="The tool's name.")]
 Code = Annotated[str, Meta(title="Error code", description="A stable name for the cause.")]
 Message = Annotated[str, Meta(title="Error message", description="The cause, and what to change.")]
+Limit = Annotated[int, Meta(title="Limit", description="The most turns to give. 0: all.", ge=0, le=2**31 - 1)]
+Cursor = Annotated[str, Meta(title="Cursor", description="Next, from the page before.", pattern="^([1-9][0-9]{0,8})?$")]
 
 
 class RunRequest(Struct, forbid_unknown_fields=True, kw_only=True):
@@ -75,10 +77,20 @@ class StepsQuery(Struct, kw_only=True):
     status: Annotated[str, Meta(title="Status", description="The status last seen; any other ends the wait.")] = ""
 
 
+class PageQuery(Struct, kw_only=True):
+    limit: Limit = 0
+    cursor: Cursor = ""
+
+
 class ConversationQuery(Struct, kw_only=True):
     conversation_id: Annotated[
         str, Meta(title="Conversation ID", description="As the run document gives it.", min_length=1)
     ]
+
+
+class ConversationPageQuery(ConversationQuery, kw_only=True):
+    limit: Limit = 0
+    cursor: Cursor = ""
 
 
 class Error(Struct):
@@ -183,6 +195,7 @@ class TurnDocument(Struct):
 class ConversationDocument(Struct):
     conversation_id: ConversationId
     turns: Annotated[list[TurnDocument], Meta(title="Turns", description="Each message with its answer, in order.")]
+    next: Annotated[str, Meta(title="Next", description="The cursor of the next page; empty after the last.")]
 
 
 class DeletedDocument(Struct):

@@ -106,7 +106,7 @@ class Exchange:
         return "\n".join([*outputs, self.step.text]).strip()
 
     def _shown(self, result: Result) -> str:
-        return cut(result.output, share(len(self.results)))
+        return jsontext.cut(result.output, share(len(self.results)))
 
 
 def share(calls: int) -> int:
@@ -119,21 +119,6 @@ def latest(lines: list[str], room: int) -> list[str]:
     """The last lines that fit in this many bytes."""
     sizes = itertools.accumulate(len(line.encode()) + 1 for line in reversed(lines))
     return lines[len(lines) - sum(size <= room for size in sizes) :]
-
-
-def cut(output: str, room: int) -> str:
-    """The JSON text, or if it is too long, valid JSON that holds its beginning and says so."""
-    data = output.encode()
-    if len(data) <= room:
-        return output
-    note = f"Cut from {len(data)} bytes. Ask for less, or use a program to read all of it."
-    kept = room
-    while True:
-        text = jsontext.dumps({"truncated": True, "note": note, "beginning": data[:kept].decode(errors="ignore")})
-        # Quoting adds a backslash to each quote, so the fit is found by trying.
-        if (over := len(text.encode()) - room) <= 0 or not kept:
-            return text
-        kept = kept * room // (room + over)
 
 
 def _by_program(item: Json) -> bool:

@@ -9,7 +9,7 @@ from toolloop import jsontext, limits
 from toolloop.journal import store
 from toolloop.journal.entries import MESSAGE, Call, Position, Result, Step, Window
 from toolloop.journal.run import Run, program_results
-from toolloop.model.exchanges import Exchange, cut, latest, share
+from toolloop.model.exchanges import Exchange, latest, share
 from toolloop.runs import effects
 from toolloop.tools.registry import SEARCH_TOOLS
 
@@ -128,7 +128,7 @@ class _Reader:
         if call.name == SEARCH_TOOLS:
             return result
         if abandoned or not call.program:
-            return result.with_output(cut(result.output, share(len(step.calls))))
+            return result.with_output(jsontext.cut(result.output, share(len(step.calls))))
         if (size := len(result.output.encode())) > self.room:
             return _TOO_LARGE
         self.room -= size

@@ -33,10 +33,13 @@ def unexpected(tool: Tool, run_id: str, error: BaseException) -> ToolError:
 async def _contained(tool: Tool, call: ToolCall, work: Callable[[], Awaitable[Json]]) -> Result | Exception:
     try:
         output = tool.write_result(await work())
-        if len(output.encode()) > (limit := limits.TOOL_RESPONSE_BYTES):
+        if (size := len(output.encode())) > (limit := limits.TOOL_RESPONSE_BYTES):
             raise ToolError("too_large", f"The result of {tool.name} is over the limit of {limit // limits.MB} MB.")
         sources = [Source(title=_text(title), url=_text(url)) for title, url in call.sources]
-        return Result(output=redaction.json_without_secrets(output), sources=sources)
+        mask = redaction.json_without_secrets
+        return Result(
+            output=await asyncio.to_thread(mask, output) if size > limits.MB else mask(output), sources=sources
+        )
     except (ToolError, Accepted) as error:
         return error
     except Failure as error:

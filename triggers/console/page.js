@@ -37,7 +37,12 @@ async function send(message) {
 
 async function restore() {
   const id = sessionStorage.getItem("conversation");
-  const { turns } = id ? await api(`conversations?conversation_id=${encodeURIComponent(id)}`) : { turns: [] };
+  const turns = [];
+  for (let cursor = id && "1"; cursor; ) {
+    const page = await api(`conversations?conversation_id=${encodeURIComponent(id)}&limit=200&cursor=${cursor}`);
+    turns.push(...page.turns);
+    cursor = page.next;
+  }
   for (const { run_id, status, message } of turns) {
     const turn = Object.assign(new Turn(message), { id: run_id });
     if (UNFINISHED.includes(status)) {
