@@ -78,7 +78,7 @@ async def _brave(text: str) -> list[Hit]:
         params={"q": " ".join(text.split()[:50])[:400], "count": _RESULTS, "text_decorations": "false"},
     )
     results = (reply.json().get("web") or {}).get("results") or ()
-    return [(one.get("title"), one.get("url"), one.get("description")) for one in results]
+    return [(hit.get("title"), hit.get("url"), hit.get("description")) for hit in results]
 
 
 async def _tavily(text: str) -> list[Hit]:
@@ -88,9 +88,10 @@ async def _tavily(text: str) -> list[Hit]:
         "POST",
         _url("https://api.tavily.com", "/search"),
         headers={"Authorization": f"Bearer {key}"} if key else {"X-Tavily-Access-Mode": "keyless"},
-        json={"query": text, "max_results": _RESULTS},
+        # Tavily refuses more than 400 characters.
+        json={"query": " ".join(text.split())[:400], "max_results": _RESULTS},
     )
-    return [(one.get("title"), one.get("url"), one.get("content")) for one in reply.json()["results"]]
+    return [(hit.get("title"), hit.get("url"), hit.get("content")) for hit in reply.json()["results"]]
 
 
 async def _searxng(text: str) -> list[Hit]:
@@ -103,7 +104,7 @@ async def _searxng(text: str) -> list[Hit]:
     # Its engines' failures come as a success, which must not read as "nothing exists".
     if not body["results"] and body.get("unresponsive_engines"):
         raise ToolUnavailable("SearXNG's search engines did not respond.")
-    return [(one.get("title"), one.get("url"), one.get("content")) for one in body["results"]]
+    return [(hit.get("title"), hit.get("url"), hit.get("content")) for hit in body["results"]]
 
 
 _PROVIDERS: dict[str, Callable[[str], Awaitable[list[Hit]]]] = {
