@@ -1,9 +1,12 @@
 """Where searchWeb, get_inventory and get_demand get their facts."""
 
+import asyncio
+
 import pytest
 
 from tests.support.model import call, calls, say
 from tests.support.server import Http
+from toolloop.sources.lookup import Source
 
 PAGES = [
     ("東京の天気予報 &amp; <strong>週間</strong>", "https://example.jp/%E5%A4%A9%E6%B0%97", "明日は晴れ。"),
@@ -80,6 +83,13 @@ def test_a_search_that_failed_is_not_an_empty_result(new_app, model, backend):
     assert "search.formats" in failed["message"] and model.requests[2].results[1] == {"results": []} and not replies
 
 
+def test_a_long_query_is_clipped_for_tavily(new_app, model, backend):
+    backend.answer = lambda request: {"results": []}
+    model.script(call("searchWeb", search_text="天" * 401), say("Nothing."))
+    new_app(SEARCH_PROVIDER="tavily", SEARCH_ENDPOINT=backend.url).ask()
+    assert backend.received[0].json["query"] == "天" * 400
+
+
 def ask_for(app, model, *skus, tool="get_inventory"):
     model.script(calls(*[(tool, {"sku": sku}) for sku in skus]), say("Done."))
     app.ask()
@@ -115,7 +125,7 @@ def test_an_http_source(new_app, model, backend):
 
 def test_a_file_is_read_again_when_it_changes(new_app, model, tmp_path):
     file = tmp_path / "stock.csv"
-    app = new_app(INVENTORY_SOURCE=file)
+    app = new_app(INVENTORY_SOURCE=file, INVENTORY_REPEATS="same")
     assert ask_for(app, model, "a") == ["not_configured"]
     file.write_text("SKU;Available Units\na;1\nb;2\nb;3\n")
     assert ask_for(app, model, "a", "b", "c") == [1, "bad_source", "unknown_sku"]
@@ -123,6 +133,35 @@ def test_a_file_is_read_again_when_it_changes(new_app, model, tmp_path):
     assert ask_for(app, model, "a", "b") == [9, 2]
     file.write_text("something,else\n1,2\n")
     assert ask_for(app, model, "a") == ["bad_source"]
+
+
+def test_each_source_has_its_own_rule_for_repeats(new_app, model, backend):
+    backend.answer = lambda request: Http(200, b"sku,available_units,requested_units\na,5,1\na,5,2\n")
+    app = new_app(INVENTORY_SOURCE=backend.url, DEMAND_SOURCE=backend.url, INVENTORY_REPEATS="Sum")
+    assert ask_for(app, model, "a") == [10]
+    assert ask_for(app, model, "a", tool="get_demand") == ["bad_source"]
+    assert "DEMAND_REPEATS" in model.requests[-1].results[0]["error"]["message"]
+    app.restart(INVENTORY_REPEATS="first")
+    assert ask_for(app, model, "a") == ["not_configured"]
+
+
+def test_lookups_that_give_up_share_one_reading(backend, monkeypatch):
+    body = b"sku,available_units\n" + b"".join(b"s%d,%d\n" % (number, number) for number in range(300_000))
+    backend.answer = lambda request: (
+        Http(304, b"") if request.headers.get("if-none-match") else Http(200, body, headers={"ETag": '"1"'})
+    )
+    monkeypatch.setenv("INVENTORY_SOURCE", backend.url)
+    source = Source("INVENTORY", "available_units")
+
+    async def give_up_and_retry():
+        first = asyncio.create_task(source.units("s7"))
+        while not (source._reading or first.done()):
+            await asyncio.sleep(0)
+        first.cancel()
+        return await source.units("s7")
+
+    assert asyncio.run(give_up_and_retry()) == 7
+    assert [request.headers.get("if-none-match") for request in backend.received] == [None, '"1"']
 
 
 def test_a_blob_is_read_again_when_it_changes(new_app, model, azurite):

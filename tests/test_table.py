@@ -1,19 +1,25 @@
 import io
+import re
+import zipfile
 from importlib.resources import files
+from tempfile import TemporaryFile
 
 import pytest
 from openpyxl import Workbook
 from openpyxl.chart import BarChart
 
 from toolloop.errors import ToolError
+from toolloop.sources.figures import Figures
 from toolloop.sources.numbers import parse_units
-from toolloop.sources.table import read_table
+from toolloop.sources.table import Column
 
 HEADER = ["sku", "available_units"]
 
 
-def read(content):
-    return read_table(content.encode() if isinstance(content, str) else content, "available_units")
+def read(content, repeats="", name="available_units"):
+    with TemporaryFile() as file:
+        file.write(content.encode() if isinstance(content, str) else content)
+        return Figures(file, Column(name, "INVENTORY_REPEATS", repeats))
 
 
 def column(*cells, separator=";"):
@@ -41,7 +47,7 @@ def refusal(call, argument, code="bad_source"):
 
 def test_sample():
     data = files("toolloop.sources").joinpath("sample.csv").read_bytes()
-    available, requested = read_table(data, "available_units"), read_table(data, "requested_units")
+    available, requested = read(data), read(data, name="requested_units")
     assert (len(available), available.units("sku_123"), requested.units("sku_123")) == (200, 42, 31)
     assert sum(requested.units(f"sku_{i:03}") > available.units(f"sku_{i:03}") for i in range(1, 201)) == 20
 
@@ -64,7 +70,8 @@ def test_sample():
         "sku,available_units,note\na,42\nb,7,x\n",
         "sku,available_units,requested_units\na,42,310,\nb,7,1,\n",
         "sku,available_units,\na,42,recount\nb,7,\n",
-        "sku,available_units\na,42\nb,7\na,42.0\n",
+        "sku,site,available_units\na,East,42\nb,East,7\n,Total,49\n",
+        "sku,price,available_units\na,1,42\nb,2,7\n,3,49\n",
     ],
 )
 def test_layouts(text):
@@ -102,7 +109,7 @@ def test_encodings(encoding, sku, titled):
         (["１，２３４"], ",", 1234),
         (["4.2E+01"], ",", 42),
         (["9007199254740993"], ",", 9007199254740993),
-        *[([cell], ",", -5) for cell in ("-5", "−5", "(5)", "5-", "▲5")],
+        *[([cell], ",", -5) for cell in ("-5", "−5", "(5)", "5-", "▲5", "'-5")],
     ],
 )
 def test_written_numbers(cells, separator, expected):
@@ -146,20 +153,132 @@ def test_unquoted_separator_is_not_misread(text):
     assert table.units("b") == 7
 
 
-def test_lost_pipe_is_not_misread():
-    table = read("sku|name|available_units|requested_units\na|Café|42|31\nb|Nut|7|1\n".encode("cp1252"))
-    assert "too few cells" in refusal(table.units, "a")
+@pytest.mark.parametrize(
+    "text",
+    [
+        "note\na,1,234\nb,7,recount\n",
+        "note\na,1,234\n",
+        "note\na,1,234\nb,2,345\n",
+        "note\na,'-1,234.5\nb,7,recount\n",
+        "site\na,1,234\n",
+        "site\na,1,234\nb,7,\n",
+        "site\na,1,234\nb,7\n",
+        "site\na,12,5\nb,7,East\n",
+        "site,note\na,1,234,East\nb,7,West,recount\n",
+        "price,site\na,1,234,9.5\nb,7,2.5,East\n",
+    ],
+)
+def test_a_split_number_in_a_row_of_the_right_length_is_ambiguous(text):
+    assert "is ambiguous" in refusal(read(f"sku,available_units,{text}").units, "a")
+
+
+def test_a_split_number_spoils_the_columns_after_it_and_no_other_row():
+    table = read("sku,available_units,requested_units,note\na,1,234,5\nb,7,310,recount\n", name="requested_units")
+    assert "is ambiguous" in refusal(table.units, "a")
+    assert table.units("b") == 310
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "requested_units\na,1,234\n",
+        "price,note\na,1,234,\nb,7,,recount\n",
+        "bin\na,1,234\nb,7,12\n",
+        "bin\na,1,234\nb,7,101\n",
+        "note\na,1,2024\nb,7,recount\n",
+        "note\na,1,234 on order\n",
+    ],
+)
+def test_a_number_in_the_next_column_is_no_split(text):
+    assert read(f"sku,available_units,{text}").units("a") == 1
+
+
+@pytest.mark.parametrize(
+    ("encoding", "sku", "cell"),
+    [("cp1252", sku, "1234") for sku in ("Crème", "CAFÉ-1", "Größe", "Ø12", "Túnel")]
+    + [("cp1252", "a", "1\u00a0234"), ("cp932", "ﾈｼﾞ-1", "1234"), ("cp932", "ねじ", "１２３４")],
+)
+def test_bytes_that_fit_two_encodings(encoding, sku, cell):
+    table = read(f"sku;available_units\n{sku};{cell}\n".encode(encoding))
+    assert table.units(sku) == table.units(sku.upper()) == 1234
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["sku|name|available_units|price\na|Café|42|31\n", "sku|Libellé|price|available_units|note\na|Nut|31|42|\n"],
+)
+def test_a_pipe_that_may_be_half_a_character_is_not_misread(text):
+    assert "Save it as CSV UTF-8" in refusal(read(text.encode("cp1252")).units, "a")
+
+
+def test_a_sku_in_an_unsupported_encoding_names_the_cause():
+    table = read("sku,available_units\nболт,1\n".encode("cp1251"))
+    assert "Save it as CSV UTF-8" in refusal(table.units, "болт", "unknown_sku")
+
+
+@pytest.mark.parametrize(
+    ("encoding", "sku"), [("utf-8", "ねじ"), ("utf-16", "ねじ"), ("cp932", "ねじ"), ("cp1252", "Crème")]
+)
+def test_a_long_file_whose_only_special_letters_come_last(encoding, sku):
+    rows = "".join(f"{number:060},{number}\n" for number in range(120_000))
+    table = read(f"sku,available_units\n{rows}{sku},42\n".encode(encoding))
+    assert [table.units(name) for name in (f"{1:060}", f"{119_999:060}", sku)] == [1, 119_999, 42]
+
+
+@pytest.mark.parametrize("second", ["a,5", "A,5", "ａ,5", "sku,available_units\na,5"])
+def test_a_repeated_sku_needs_the_setting(second):
+    table = read(f"sku,available_units\na,5\nb,7\n{second}\n")
+    assert "INVENTORY_REPEATS" in refusal(table.units, "a")
     assert table.units("b") == 7
 
 
-def test_conflicting_rows_are_named():
-    table = read("Stock\nsku,available_units\na,1\nb,7\na ,2\n")
+@pytest.mark.parametrize(
+    ("rows", "expected"),
+    [
+        ("a,East,5\na,West,5", 10),
+        ("a,East,0.1\na,West,0.2", 0.3),
+        ("a,East,0.5\na,West,1.5\na,Returns,'-4", -2),
+        ("a,East,5\navailable_units,sku\n6,a", 11),
+        ("a,East,5\na,West,5\na,Subtotal,10\na Total,,10\nTotal,,10", 10),
+        ("a,合計,10\na,東京,5\na,大阪,5", 10),
+        ("a,Total Care East,5\na,Total Care West,5", 10),
+    ],
+)
+def test_repeats_are_summed(rows, expected):
+    units = read(f"sku,site,available_units\n{rows}\n", "sum").units("a")
+    assert (units, type(units)) == (expected, type(expected))
+
+
+@pytest.mark.parametrize(
+    ("rows", "cause"),
+    [
+        ("a,West,", "is empty"),
+        ("A,West,5", "spelled 'a', 'A'"),
+        ("a,West,5\na,Total,12", "subtotal in row 4"),
+        ("a,West (total loss),5", "subtotal in row 3"),
+        (",West,5", "no SKU"),
+    ],
+)
+def test_a_doubtful_sum_is_refused(rows, cause):
+    assert cause in refusal(read(f"sku,site,available_units\na,East,5\n{rows}\n", "sum").units, "a")
+
+
+def test_repeats_that_must_agree():
+    table = read("Stock\nsku,available_units\na,1\nb,7\na ,2\nb,7.0\n", "same")
     assert "1 in row 3, 2 in row 5" in refusal(table.units, "a")
+    assert (len(table), table.units("b")) == (2, 7)
+
+
+def test_a_sku_named_only_on_its_first_row_is_not_read_in_part():
+    table = read(
+        xlsx(Stock=[["sku", "site", "available_units"], ["a", "East", 5], [None, "West", 5], ["b", "East", 7]])
+    )
+    assert "Row 3" in refusal(table.units, "a")
     assert table.units("b") == 7
 
 
 def test_sku_matching():
-    table = read("sku,available_units\nab,1\nAB,2\nCd-1,3\n007,4\n")
+    table = read("sku,available_units\nab,1\nAB,2\nCd-1,3\n'007,4\n", "same")
     assert [table.units(sku) for sku in ("ab", "AB", " cd-1 ", "ＣＤ－１", "007")] == [1, 2, 3, 3, 4]
     assert "'ab', 'AB'" in refusal(table.units, "Ab", "unknown_sku")
     assert "'7' is not in the file" in refusal(table.units, "7", "unknown_sku")
@@ -176,6 +295,37 @@ def test_workbook():
     assert "is empty" in refusal(table.units, "none")
 
 
+def with_sheet_xml(edit):
+    """A workbook where SKU a has 42, and whose sheet is the pieces that `edit` makes of its XML."""
+    original = zipfile.ZipFile(io.BytesIO(xlsx(Stock=[HEADER, ["a", 42], ["b", 1.234]])))
+    with zipfile.ZipFile(data := io.BytesIO(), "w", zipfile.ZIP_DEFLATED, compresslevel=1) as edited:
+        for name in original.namelist():
+            content = original.read(name)
+            with edited.open(name, "w") as member:
+                member.writelines(edit(content) if b"<v>42</v>" in content else [content])
+    return data.getvalue()
+
+
+@pytest.mark.parametrize("stray", ["D4", "Z1048576", "XFD1048576"])
+@pytest.mark.parametrize("dimension", ["A1", "A1:XFD1048576"])
+def test_a_stray_cell_or_a_wrong_dimension_changes_nothing(stray, dimension):
+    row = f'<row r="{stray.lstrip("DFXZ")}"><c r="{stray}"><v>1</v></c></row></sheetData>'.encode()
+    declared = f'<dimension ref="{dimension}"'.encode()
+    table = read(
+        with_sheet_xml(lambda xml: [re.sub(b'<dimension ref=".*?"', declared, xml).replace(b"</sheetData>", row)])
+    )
+    assert (table.units("a"), table.units("b")) == (42, 1.234)
+
+
+@pytest.mark.parametrize("megabytes", [400, 1100])
+def test_a_workbook_that_expands_hugely_is_refused(megabytes):
+    def with_huge_cell(xml):
+        before, _, after = xml.partition(b"<v>42")
+        return [before, b"<v>", *[b"1" * 2**20] * megabytes, after]
+
+    assert "too large" in refusal(read, with_sheet_xml(with_huge_cell))
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
@@ -186,6 +336,9 @@ def test_workbook():
         ("item,available_units\na,1\n", "no column named sku. Headers found: 'item', 'available_units'"),
         ("sku,available_units,Available Units\na,1,2\n", "more than one column named available_units"),
         (b"\x81\x00\xd8\xd8\x81", "known encoding"),
+        (b"sku,available_units\n" + b"a" * 1_000_000, "longer than the limit"),
+        (b"sku,available_units\n" + b'"a\n",' * 250_000, "longer than the limit"),
+        (b"sku,available_units\n" + b"a," * 20_000, "16,384 cells"),
         (xlsx(), "is empty"),
         (xlsx(Stock=[HEADER, ["a", 1]])[:500], "corrupt"),
         (xlsx(Stock=[["sku", "qty"]]), "Headers found: 'sku', 'qty'"),

@@ -2,8 +2,9 @@
 
 import math
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from decimal import Decimal
+from functools import lru_cache
 
 # Not NFKC, which would turn 10² into 102.
 _TO_ASCII = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | str.maketrans(
@@ -13,6 +14,10 @@ _PLAIN = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?")
 _SCIENTIFIC = re.compile(r"\d([.,]\d+)?[Ee][+-]?\d{1,2}", re.ASCII)
 # From here up, Excel exports a number in scientific notation and drops its last digits.
 _ROUNDED_FROM = 10**11
+
+
+class NumericCell(str):
+    """A workbook's numeric cell, whose point is a decimal mark whatever the locale."""
 
 
 def _notation(decimal_mark: str, group_mark: str) -> re.Pattern[str]:
@@ -37,15 +42,12 @@ def parse_units(value: object) -> int | float:
     raise ValueError(f"{value!r:.60} is not a number")
 
 
-def decimal_marks(cells: Iterable[str]) -> set[str]:
-    """The decimal marks that a column proves: 1,5 and 1.234.567 prove a comma, 1,234 proves nothing."""
-    proven = set()
-    for cell in {cell for cell in cells if not cell.isdigit()}:
-        _, digits = _split_sign(cell)
-        marks = [mark for mark, notation in _NOTATIONS.items() if notation.fullmatch(digits)]
-        if len(marks) == 1:
-            proven.add(marks[0])
-    return proven
+@lru_cache(maxsize=16_384)
+def proven_marks(cell: str) -> tuple[str, ...]:
+    """The decimal mark, if any, that a cell proves: 1,5 and 1.234.567 prove a comma, 1,234 proves nothing."""
+    _, digits = _split_sign(cell)
+    marks = tuple(mark for mark, notation in _NOTATIONS.items() if notation.fullmatch(digits))
+    return marks if len(marks) == 1 else ()
 
 
 def parse_cell(cell: str, column_marks: Collection[str], comma_separated: bool) -> int | float:
@@ -73,7 +75,8 @@ def parse_cell(cell: str, column_marks: Collection[str], comma_separated: bool) 
 
 
 def _split_sign(cell: str) -> tuple[str, str]:
-    text = (cell if cell.isascii() else cell.translate(_TO_ASCII)).strip()
+    # Shop exports write '-4, to keep a spreadsheet from taking the cell for a formula.
+    text = (cell if cell.isascii() else cell.translate(_TO_ASCII)).strip().removeprefix("'")
     if text.startswith(("-", "+")):
         return text[0], text[1:].lstrip()
     # Accounts write a negative as (5) or 5-.
