@@ -34,6 +34,6 @@ PROGRAM_CALLS = 5000
 PROGRAM_OUTPUT_BYTES = 40 * KB
 PROGRAMS_PER_REPLY = 20
 # The results that a local program waits for at one time, as they would lie in memory.
-WAVE_BYTES = 80 * MB
+WAVE_BYTES = 64 * MB
 # The results of hosted programs' calls, all of which travel with each model request.
 HOSTED_RESULT_BYTES = 32 * MB

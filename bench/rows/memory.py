@@ -23,7 +23,7 @@ async def memory(bench: Harness) -> None:
     vast = "[['x' * 1000] * 2000] * 2000"
     wave = "import asyncio\nlen(await asyncio.gather(*[follow_link(link=n, padding={1}) for n in range({0})]))"
     tree = functools.reduce(lambda inner, _: {"kind": "most", "of": inner}, range(10), "leaf")
-    calls, turns, rows = bench.size((5000, 90, 6_000_000), (500, 5, 1000))
+    calls, turns, rows = bench.size((5000, 90, 5_800_000), (500, 5, 1000))
     large_page = ("follow_link", {"link": 1, "padding": 7_000_000})
 
     def program(code: str) -> Callable[[Product], Awaitable[str]]:

@@ -214,11 +214,12 @@ async def in_parallel[A, R](work: Callable[[A], Awaitable[R]], items: Sequence[A
             while not failures and (entry := next(queue, None)):
                 results[entry[0]] = await work(entry[1])
         except Exception as error:
-            failures.append(error)
+            # The first is enough, and each holds on to all that its work had read.
+            failures[:] = failures or [error]
 
     await asyncio.gather(*(drain() for _ in items[:_PARALLEL_READS]))
     if failures:
-        raise failures[0]
+        raise failures.pop()
     return [results[index] for index in range(len(items))]
 
 
