@@ -4,10 +4,9 @@ import azure.durable_functions as df
 import azure.functions as func
 
 import activities
-import triggers
+import toolloop
 from orchestrators.tool_loop import tool_loop
 
 app = df.DFApp(http_auth_level=func.AuthLevel.FUNCTION)
 
-app.orchestration_trigger(context_name="context")(tool_loop)
-activities.register(app, taken=triggers.register(app))
+loop = toolloop.register(app, tools=activities, orchestrator=tool_loop)

@@ -1,7 +1,8 @@
 from typing import TypedDict
 
-from toolloop import tool
-from toolloop.sources.lookup import DEMAND
+from activities.stock.lookup import Source
+from toolloop import ToolCall, tool
+from toolloop.settings import Settings
 
 
 class Demand(TypedDict):
@@ -9,7 +10,11 @@ class Demand(TypedDict):
     requested_units: int | float
 
 
-@tool(needs=DEMAND.setting)
-async def get_demand(sku: str) -> Demand:
+def _source(settings: Settings) -> Source:
+    return Source(settings, "DEMAND", "requested_units")
+
+
+@tool(needs="DEMAND_SOURCE", check=lambda call: call.app.shared(_source).check())
+async def get_demand(sku: str, call: ToolCall) -> Demand:
     """Get the units of a SKU that customers have requested."""
-    return {"sku": sku, "requested_units": await DEMAND.units(sku)}
+    return {"sku": sku, "requested_units": await call.app.shared(_source).units(sku)}

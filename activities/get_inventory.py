@@ -1,7 +1,8 @@
 from typing import TypedDict
 
-from toolloop import tool
-from toolloop.sources.lookup import INVENTORY
+from activities.stock.lookup import Source
+from toolloop import ToolCall, tool
+from toolloop.settings import Settings
 
 
 class Inventory(TypedDict):
@@ -9,7 +10,11 @@ class Inventory(TypedDict):
     available_units: int | float
 
 
-@tool(needs=INVENTORY.setting)
-async def get_inventory(sku: str) -> Inventory:
+def _source(settings: Settings) -> Source:
+    return Source(settings, "INVENTORY", "available_units")
+
+
+@tool(needs="INVENTORY_SOURCE", check=lambda call: call.app.shared(_source).check())
+async def get_inventory(sku: str, call: ToolCall) -> Inventory:
     """Get the units of a SKU that are in stock."""
-    return {"sku": sku, "available_units": await INVENTORY.units(sku)}
+    return {"sku": sku, "available_units": await call.app.shared(_source).units(sku)}

@@ -9,22 +9,24 @@ from unittest.mock import patch
 
 from aiohttp import web
 
-from devhost.cli import main
-from devhost.engine import Engine
-from devhost.functions import Functions
-from devhost.routes import Router
 from toolloop import web as outgoing
-from toolloop.journal import location, store
-from toolloop.model import client
+from toolloop.dev.cli import main
+from toolloop.dev.engine import Engine
+from toolloop.dev.functions import Functions
+from toolloop.dev.routes import Router
+from toolloop.journal import location
+from toolloop.journal.store import Cell
+from toolloop.model.connection import Connection
 
 _counts: dict[str, float] = defaultdict(float)
 _engines: list[Engine] = []
 _orchestrate, _perform, _recover, _handle = Functions.orchestrate, Functions.perform, Engine.recover, Router.handle
+_open_blobs = location.open_blobs
 
 
 class CountedStore:
-    def __init__(self) -> None:
-        self._store = location.open_store()
+    def __init__(self, *given: Any) -> None:
+        self._store = _open_blobs(*given)
 
     def __getattr__(self, method: str) -> Any:
         kind = method.removesuffix("_async")
@@ -83,11 +85,11 @@ async def handle(self: Router, request: web.BaseRequest) -> web.StreamResponse:
 if __name__ == "__main__":
     with (
         patch.multiple(Functions, orchestrate=timed("replay", orchestrate), perform=perform),
-        patch.multiple(store, read=timed("journal", store.read), claim=timed("journal", store.claim)),
-        patch.object(client, "post", timed("request", client.post)),
+        patch.multiple(Cell, read=timed("journal", Cell.read), claim=timed("journal", Cell.claim)),
+        patch.object(Connection, "post", timed("request", Connection.post)),
         patch.object(outgoing, "fetch", timed("tool", outgoing.fetch)),
         patch.object(Engine, "recover", recover),
         patch.object(Router, "handle", handle),
-        patch.object(store, "open_store", CountedStore),
+        patch.object(location, "open_blobs", CountedStore),
     ):
         main()

@@ -31,7 +31,7 @@ class Harness:
     def folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch))
 
-    def product(self, name: str = PRODUCT, launcher: str = "devhost", **settings: str) -> Product:
+    def product(self, name: str = PRODUCT, launcher: str = "toolloop.dev", **settings: str) -> Product:
         return Product(name, self.http, self.server, self.folder(), settings, launcher=launcher)
 
     def everyone(self, **settings: str) -> list[System]:

@@ -96,7 +96,7 @@ class System(ABC):
 
 @dataclass
 class Product(System):
-    launcher: str = "devhost"
+    launcher: str = "toolloop.dev"
 
     def _own_settings(self) -> dict[str, str]:
         return {

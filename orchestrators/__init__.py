@@ -1,1 +1,1 @@
-"""Deterministic code only. A change here must still replay the histories in tests/saved."""
+"""Deterministic code only. Runs in flight replay it, so the order of its activities must not change."""

@@ -155,5 +155,5 @@ def stored_app(shared_app, storage):
 
 @pytest.fixture(scope="session")
 def short_skus():
-    rows = csv.DictReader((ROOT / "toolloop" / "sources" / "sample.csv").read_text().splitlines())
+    rows = csv.DictReader((ROOT / "activities" / "stock" / "sample.csv").read_text().splitlines())
     return [row["sku"] for row in rows if int(row["available_units"]) < int(row["requested_units"])]

@@ -11,10 +11,10 @@ import msgspec
 import pytest
 from openapi_spec_validator import OpenAPIV2SpecValidator, OpenAPIV31SpecValidator
 
-from devhost.connector import definition
 from toolloop.api import documents
 from toolloop.api.description import openapi
 from toolloop.api.operations import OPERATIONS
+from toolloop.dev.connector import definition
 
 ROOT = Path(__file__).parents[1]
 SCHEMAS = ROOT.parent / "shared" / "reference" / "schemas"
@@ -80,7 +80,7 @@ def test_the_committed_connector_is_the_generated_one():
 
 
 def test_the_command_writes_the_connector_in_utf_8(tmp_path):
-    command = [sys.executable, "-m", "devhost", "connector", HOST, "--out"]
+    command = [sys.executable, "-m", "toolloop.dev", "connector", HOST, "--out"]
     done = subprocess.run([*command, "c.json"], cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, done.stdout, read(tmp_path / "c.json")) == (0, "", CONNECTOR)
     done = subprocess.run([*command, "missing/c.json"], cwd=tmp_path, capture_output=True, text=True)

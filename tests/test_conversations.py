@@ -243,7 +243,7 @@ def test_a_message_larger_than_the_context_hides_no_order_from_the_summary(each_
     def rule(seen):
         if seen.is_summary:
             return remembering(seen)
-        if "send_mail(" not in seen.text and not seen.results:
+        if "send_mail({})" not in seen.text and not seen.results:
             return call("send_mail")
         return say("Done.") if len(backend.received) > 1 else call("lookup", item="a")
 

@@ -50,9 +50,7 @@ def test_the_example_tools_work(new_app, model, backend, tmp_path):
 
 
 def test_every_setting_and_field_is_documented():
-    source = "".join(
-        path.read_text() for name in ("toolloop", "activities", "triggers") for path in (ROOT / name).rglob("*.py")
-    )
+    source = "".join(path.read_text() for name in ("toolloop", "activities") for path in (ROOT / name).rglob("*.py"))
     # The local host sets the journal's folder from --data.
     settings = set(re.findall(r'"(TOOLLOOP_[A-Z_]+)"', source)) - {"TOOLLOOP_JOURNAL_FOLDER"}
     assert settings == set(re.findall(r"`(TOOLLOOP_\w+)`", (ROOT / "docs" / "settings.md").read_text()))

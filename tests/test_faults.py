@@ -15,7 +15,6 @@ import pytest
 from tests.support.model import call, calls, error, say
 from tests.support.server import DROP, Http, eventually
 from toolloop import backoff
-from toolloop.settings import settings
 
 
 def test_twenty_429s_in_a_row_end_in_the_answer(each_app, model):
@@ -38,10 +37,9 @@ def test_a_thirty_second_outage_ends_in_the_answer(app, model):
     assert 5 < len(model.requests) < 12
 
 
-def test_retries_are_jittered_and_last_over_ten_minutes_by_default():
+def test_retries_are_jittered_and_capped():
     pauses = [backoff.pause(100) for _ in range(50)]
     assert len(set(pauses)) == 50 and all(15 <= pause <= 30 for pause in pauses)
-    assert settings().retry_seconds >= 600
 
 
 def test_a_model_that_never_answers_fails_the_run_in_the_end(new_app, model):

@@ -39,7 +39,11 @@ class Flow:
             + CONNECTOR["basePath"]
             + path.format(**{name: quote(value, safe="") for name, value in values.items()})
         )
-        query = {each["name"]: values[each["name"]] for each in operation["parameters"] if each["in"] == "query"}
+        query = {
+            each["name"]: values[each["name"]]
+            for each in operation["parameters"]
+            if each["in"] == "query" and each["required"]
+        }
         response = self._send(method, url, params=query, json=body, headers={"x-functions-key": "host-key"})
         while response.status_code == 202:
             self._check(response, operation)

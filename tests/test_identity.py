@@ -9,6 +9,7 @@ from tests.conftest import program_on_path, running_azurite
 from tests.support.model import call, say
 from tests.support.server import free_port
 from toolloop import entra
+from toolloop.settings import Settings
 
 
 def test_the_journal_is_reached_with_a_managed_identity(new_app, model, tmp_path):
@@ -39,7 +40,7 @@ def test_without_a_key_or_a_sign_in_the_run_fails_at_once_and_says_what_to_do(ne
 
 def test_a_managed_identity_is_looked_for_only_where_the_platform_offers_one(monkeypatch):
     def kinds():
-        return {type(link).__name__ for link in entra.credential.__wrapped__().credentials}
+        return {type(link).__name__ for link in entra.credential(Settings(), "").credentials}
 
     for name in ("IDENTITY_ENDPOINT", "MSI_ENDPOINT", "AZURE_TOKEN_CREDENTIALS"):
         monkeypatch.delenv(name, raising=False)

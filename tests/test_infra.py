@@ -235,14 +235,14 @@ def left_out(paths):
 def test_publishing_leaves_out_secrets_local_data_and_development_files():
     paths = {".env", ".env.production", "data/.env", "local.settings.json", ".azure/dev/config.json", ".git/config"}
     paths |= {".toolloop/journal/a", ".tools/bicep/a", ".venv/bin/python", ".mypy_cache/a", "toolloop/__pycache__/a"}
-    paths |= {f"{folder}/a" for folder in ("devhost", "tests", "bench", "docs", "infra", "connector")}
+    paths |= {f"{folder}/a" for folder in ("toolloop/dev", "tests", "bench", "docs", "infra", "connector")}
     assert left_out(paths) == paths
 
 
 def test_publishing_keeps_the_app_its_local_build_and_the_users_own_files():
     paths = {"function_app.py", "host.json", "requirements.txt", "data/stock.xlsx", "erp.openapi.yaml", "data/docs/a"}
     paths |= {".python_packages/lib/site-packages/bin/monty"}
-    for package in ("activities", "orchestrators", "toolloop", "triggers"):
+    for package in ("activities", "orchestrators", "toolloop"):
         files = (path for path in (ROOT / package).rglob("*.*") if "__pycache__" not in path.parts)
         paths |= {path.relative_to(ROOT).as_posix() for path in files}
-    assert left_out(paths) == set()
+    assert all(path.startswith(("toolloop/dev/", "toolloop/testing.py")) for path in left_out(paths))

@@ -22,7 +22,7 @@ def reply(status, location=None, body=None, **headers):
 
 def accepted(service, step):
     with pytest.raises(Accepted) as caught:
-        service.runner.run(step)
+        service.run(step)
     return caught.value
 
 
@@ -31,7 +31,7 @@ def finish(service, tool, *replies):
     step = tool.invoke({}, CALL)
     for _ in replies:
         try:
-            return service.runner.run(step)
+            return service.run(step)
         except Accepted as waiting:
             step = tool.poll(waiting.handle, CALL)
     step.close()
@@ -54,7 +54,7 @@ def test_a_call_is_polled_with_its_credentials_until_it_ends(service, tool_for, 
     assert waiting.retry_after == 7
     for _ in range(2):
         waiting = accepted(service, tool.poll(waiting.handle, CALL))
-    assert service.runner.run(tool.poll(waiting.handle, CALL)) == {"id": 5}
+    assert service.run(tool.poll(waiting.handle, CALL)) == {"id": 5}
     assert targets(service) == ["/v1/jobs/1", "/v1/jobs/1", "/v1/jobs/2"]
     polls = {(sent.method, sent.headers["X-Key"], sent.headers["Authorization"]) for sent in service.requests[1:]}
     assert polls == {("GET", KEY, "Bearer for-shop")}
@@ -110,7 +110,7 @@ def test_the_handle_does_not_hold_the_key(service, tool_for, monkeypatch, locati
     handle = accepted(service, tool.invoke({}, CALL)).handle
     assert "old" not in handle
     monkeypatch.setenv("SHOP_ACCESS", "new+key/02=")
-    service.runner.run(tool.poll(handle, CALL))
+    service.run(tool.poll(handle, CALL))
     assert targets(service) == [polled.format(new=quote("new+key/02=", safe=""))]
 
 
@@ -145,5 +145,5 @@ def test_a_handle_is_not_used_once_the_api_has_moved(service, write, tool_for):
     handle = accepted(service, write.invoke({}, CALL)).handle
     moved = tool_for({}, base_url=f"http://{service.host.replace('127.0.0.1', 'localhost')}")
     with pytest.raises(ToolError, match="has moved"):
-        service.runner.run(moved.poll(handle, CALL))
+        service.run(moved.poll(handle, CALL))
     assert targets(service) == []

@@ -25,8 +25,10 @@ from tests.support.openapi import (
     takes,
     token_for,
 )
-from toolloop import limits, openapi, redaction, schemas
+from toolloop import limits, redaction, schemas
 from toolloop.errors import SettingsError, ToolUnavailable
+from toolloop.settings import Settings
+from toolloop.tools import openapi
 
 running_service, service, load, tool_for, identity = support.FIXTURES
 
@@ -253,7 +255,7 @@ def test_a_prepared_call_does_not_wait_for_a_token(service, tool_for, identity):
     asked = []
     identity.get_token = lambda scope: asked.append(scope) or token_for(scope, seconds=200)
     tool = tool_for({}, scope="shop")
-    service.runner.run(tool.prepare())
+    service.run(tool.prepare())
     assert (asked, service.requests) == (["shop"], [])
     assert (service.sent(tool).headers["Authorization"], asked) == ("Bearer for-shop", ["shop"])
 
@@ -266,15 +268,15 @@ def test_a_failure_to_prepare_is_reported_by_the_call(service, tool_for, identit
         raise ClientAuthenticationError("No.")
 
     if worked_before:
-        service.runner.run(tool_for({}, scope="other").prepare())
+        service.run(tool_for({}, scope="other").prepare())
     tool = tool_for({}, route="post /items", scope="shop")
     identity.get_token = refuse
-    service.runner.run(tool.prepare())
+    service.run(tool.prepare())
     identity.get_token = token_for
     with pytest.raises(ToolUnavailable if worked_before else SettingsError) as caught:
-        service.runner.run(tool.invoke({}, CALL))
+        service.run(tool.invoke({}, CALL))
     assert service.requests == [] and not getattr(caught.value, "may_have_run", False)
-    service.runner.run(tool.prepare())
+    service.run(tool.prepare())
     assert service.call(tool) == {}
 
 
@@ -419,7 +421,7 @@ def test_entries_load_independently(load, monkeypatch):
     load({"/a": {"get": {}}})
     entry = {"file": "shop.json", "operations": ["*"]}
     monkeypatch.setenv("TOOLLOOP_OPENAPI", json.dumps([entry, 7, entry]))
-    tools, (problem,) = openapi.load()
+    tools, (problem,) = openapi.load(Settings())
     assert [tool.name for tool in tools] == ["get_a", "get_a_2"] and problem.startswith("Entry 2")
     monkeypatch.setenv("TOOLLOOP_OPENAPI", "shop.json")
-    assert "is not JSON" in openapi.load()[1][0]
+    assert "is not JSON" in openapi.load(Settings())[1][0]

@@ -1,16 +1,21 @@
 """What earlier builds stored opens whole in this one, and their runs in flight finish."""
 
+import asyncio
+import base64
+import importlib
 import json
 import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import durabletask.internal.orchestrator_service_pb2 as pb
 import pytest
 
 from tests.saved.record import BACKEND
 from tests.support.model import say
 from tests.support.server import eventually
+from toolloop.dev.functions import Functions
 
 
 @pytest.mark.parametrize("file", sorted(Path(__file__).with_name("saved").glob("*.json")), ids=lambda file: file.stem)
@@ -52,3 +57,25 @@ def test_an_entry_of_a_later_format_is_refused_and_left_alone(new_app, model):
     app.restart()
     assert app.get(f"/runs/{run['run_id']}").status_code == 503
     assert "format" in app.log and entry.read_text() == later
+
+
+HISTORIES = json.loads(Path(__file__).with_name("engine-histories.json").read_text())
+
+
+@pytest.mark.parametrize("run", HISTORIES)
+def test_histories_from_microsofts_engine_replay_with_the_same_actions(run):
+    """Each invocation of a run of release 0.1.0 on the real Durable extension, with the actions that answered it."""
+    functions = Functions(importlib.import_module("function_app").app)
+    for invocation in HISTORIES[run]:
+        request = pb.OrchestratorRequest.FromString(base64.b64decode(invocation["request"]))
+        response = asyncio.run(functions.orchestrate("tool_loop", request))
+        assert list(map(described, response.actions)) == invocation["actions"]
+
+
+def described(action):
+    if action.HasField("completeOrchestration"):
+        status = pb.OrchestrationStatus.Name(action.completeOrchestration.orchestrationStatus)
+        return f"{action.id} {status.removeprefix('ORCHESTRATION_STATUS_').lower()}"
+    return (
+        f"{action.id} timer" if action.HasField("createTimer") else f"{action.id} activity {action.scheduleTask.name}"
+    )

@@ -8,9 +8,10 @@ from tests.support.app import signed_in
 from tests.support.launch import TOKEN
 from tests.support.model import Turn, call, calls, error, say
 from tests.support.server import Http, eventually
+from toolloop.api import callbacks
 from toolloop.api.operations import OPERATIONS
 from toolloop.errors import Refusal
-from toolloop.runs import callbacks
+from toolloop.settings import Settings
 
 OPEN = {"get_health", "get_console", "get_result"}
 
@@ -135,7 +136,7 @@ def test_the_local_host_listens_on_loopback_only(app):
 )
 def test_callback_hosts_by_default(url, allowed):
     try:
-        callbacks.check(url)
+        callbacks.check(url, Settings())
     except Refusal as refusal:
         assert not allowed and url not in refusal.message
     else:

@@ -8,7 +8,8 @@ import pytest
 from tests.conftest import SHARED
 from tests.support.model import Turn, call, error, say
 from tests.support.server import DROP, Http
-from toolloop.model import faults, quirks
+from toolloop.model import faults, features
+from toolloop.model.target import Target
 
 
 def response(*output, **fields):
@@ -289,15 +290,14 @@ WORDINGS = [
 
 @pytest.mark.parametrize("wording", WORDINGS)
 @pytest.mark.parametrize("field", ["reasoning", "prompt_cache_key", "strict"])
-def test_a_refused_field_is_recognised_in_any_wording(field, wording, monkeypatch):
-    monkeypatch.setenv("OPENAI_MODEL", "fake")
+def test_a_refused_field_is_recognised_in_any_wording(field, wording):
     refusal = wording(field)
     said = {"role": "assistant", "content": "Hi.", "reasoning": "Hm.", "refusal": None}
     request = {"messages": [said], "prompt_cache_key": "c", "tool_choice": "auto"}
     request["tools"] = [{"function": {"name": "lookup", "strict": True}}]
-    fault = faults.classify(refusal.status, {}, refusal.body, request)
-    expected = {"reasoning": ".reasoning", "strict": quirks.STRICT_FIELD}.get(field, field)
-    assert quirks.remedy(fault, [quirks.REPLAY], ()) == (expected, True)
+    fault = faults.classify(refusal.status, {}, refusal.body, request, Target("", "fake", "", False, "chat", {}))
+    expected = {"reasoning": ".reasoning", "strict": features.STRICT_FIELD}.get(field, field)
+    assert features.remedy(fault, [features.REPLAY], ()) == (expected, True)
 
 
 def test_a_server_without_strict_a_system_role_or_answer_formats_still_answers(new_app, api, model):

@@ -4,9 +4,12 @@ import asyncio
 
 import pytest
 
+from activities.stock.lookup import Source
 from tests.support.model import call, calls, say
 from tests.support.server import Http
-from toolloop.sources.lookup import Source
+from toolloop import web
+from toolloop.entra import Entra
+from toolloop.settings import Settings
 
 PAGES = [
     ("東京の天気予報 &amp; <strong>週間</strong>", "https://example.jp/%E5%A4%A9%E6%B0%97", "明日は晴れ。"),
@@ -151,7 +154,7 @@ def test_lookups_that_give_up_share_one_reading(backend, monkeypatch):
         Http(304, b"") if request.headers.get("if-none-match") else Http(200, body, headers={"ETag": '"1"'})
     )
     monkeypatch.setenv("INVENTORY_SOURCE", backend.url)
-    source = Source("INVENTORY", "available_units")
+    source = Source(Settings(), "INVENTORY", "available_units")
 
     async def give_up_and_retry():
         first = asyncio.create_task(source.units("s7"))
@@ -160,7 +163,8 @@ def test_lookups_that_give_up_share_one_reading(backend, monkeypatch):
         first.cancel()
         return await source.units("s7")
 
-    assert asyncio.run(give_up_and_retry()) == 7
+    with web.Http(Entra(Settings())).lent():
+        assert asyncio.run(give_up_and_retry()) == 7
     assert [request.headers.get("if-none-match") for request in backend.received] == [None, '"1"']
 
 

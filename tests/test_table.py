@@ -8,10 +8,10 @@ import pytest
 from openpyxl import Workbook
 from openpyxl.chart import BarChart
 
+from activities.stock.figures import Figures
+from activities.stock.numbers import parse_units
+from activities.stock.table import Column
 from toolloop.errors import ToolError
-from toolloop.sources.figures import Figures
-from toolloop.sources.numbers import parse_units
-from toolloop.sources.table import Column
 
 HEADER = ["sku", "available_units"]
 
@@ -46,7 +46,7 @@ def refusal(call, argument, code="bad_source"):
 
 
 def test_sample():
-    data = files("toolloop.sources").joinpath("sample.csv").read_bytes()
+    data = files("activities.stock").joinpath("sample.csv").read_bytes()
     available, requested = read(data), read(data, name="requested_units")
     assert (len(available), available.units("sku_123"), requested.units("sku_123")) == (200, 42, 31)
     assert sum(requested.units(f"sku_{i:03}") > available.units(f"sku_{i:03}") for i in range(1, 201)) == 20

@@ -18,7 +18,7 @@ from aiohttp import web as server
 from tests.support import openapi as support
 from toolloop import entra, limits, web
 from toolloop.errors import ToolError
-from toolloop.lazy import once
+from toolloop.settings import Settings
 
 running_service, service, load, tool_for, identity = support.FIXTURES
 
@@ -41,7 +41,7 @@ LIBRARIES = {
 def test_passing_faults_of_http_libraries_are_outages(service, library):
     def outage(url, timeout=30):
         with pytest.raises(Exception) as caught:
-            service.runner.run(asyncio.to_thread(LIBRARIES[library], url, timeout))
+            service.run(asyncio.to_thread(LIBRARIES[library], url, timeout))
         return web.outage("Shop", caught.value)
 
     for status in (408, 429, 503):
@@ -97,7 +97,7 @@ def test_hung_requests_do_not_hold_up_another(service):
             release.set()
         return reply.status
 
-    assert service.runner.run(scenario()) == 200
+    assert service.run(scenario()) == 200
 
 
 @pytest.mark.parametrize("proxied", [False, True])
@@ -113,10 +113,8 @@ def test_connections_are_kept_alive_and_a_proxy_is_honoured(service, monkeypatch
 
     monkeypatch.setenv("no_proxy", "" if proxied else "127.0.0.1")
     monkeypatch.setenv("http_proxy", f"http://{service.host}")
-    monkeypatch.setattr(web, "_client", once(web._new_client))
     service.script = [inspect_client_socket]
-    service.runner.run(web.fetch("Shop", "GET", f"http://{service.host}/a"))
-    service.runner.run(service.runner.run(web._client()).aclose())
+    service.run(web.fetch("Shop", "GET", f"http://{service.host}/a"))
     assert options == web.KEEPALIVE
     assert service.requests[0].target == (f"http://{service.host}/a" if proxied else "/a")
 
@@ -124,18 +122,18 @@ def test_connections_are_kept_alive_and_a_proxy_is_honoured(service, monkeypatch
 def test_a_reply_that_expands_hugely_is_refused_in_bounded_memory(service):
     gigabyte = gzip.compress(gzip.compress(bytes(32 * limits.MB)) * 32)
     service.script = [server.Response(body=gigabyte, headers={"Content-Encoding": "gzip, gzip"})]
-    service.runner.run(web.prepare())
+    service.run(web.prepare())
     tracemalloc.start()
     try:
         with pytest.raises(ToolError, match="limit of 8 MB"):
-            service.runner.run(web.fetch("Shop", "GET", f"http://{service.host}"))
+            service.run(web.fetch("Shop", "GET", f"http://{service.host}"))
         assert tracemalloc.get_traced_memory()[1] < 20 * limits.MB
     finally:
         tracemalloc.stop()
 
 
 def test_a_slow_scope_is_asked_for_once_and_holds_up_no_other(identity):
-    asked, release = [], threading.Event()
+    asked, release, tokens = [], threading.Event(), entra.Entra(Settings())
 
     def get_token(scope):
         asked.append(scope)
@@ -146,10 +144,10 @@ def test_a_slow_scope_is_asked_for_once_and_holds_up_no_other(identity):
     async def scenario():
         for _ in range(40):
             with pytest.raises(TimeoutError):
-                await asyncio.wait_for(entra.token("slow"), 0.001)
-        quick = await entra.token("quick")
+                await asyncio.wait_for(tokens.token("slow"), 0.001)
+        quick = await tokens.token("quick")
         release.set()
-        return quick.token, (await entra.token("slow")).token
+        return quick.token, (await tokens.token("slow")).token
 
     identity.get_token = get_token
     assert asyncio.run(scenario()) == ("for-quick", "for-slow")

@@ -1,7 +1,10 @@
-"""What a tool's file needs: `from toolloop import ToolError, tool`."""
+"""What a tool's file needs, as in `from toolloop import ToolError, tool`; and `register`, for function_app.py."""
 
+from toolloop import web
+from toolloop.app import Toolloop, register
+from toolloop.callers import Caller
 from toolloop.errors import ToolError, ToolUnavailable
 from toolloop.tools.base import ToolCall
 from toolloop.tools.function import tool
 
-__all__ = ["ToolCall", "ToolError", "ToolUnavailable", "tool"]
+__all__ = ["Caller", "ToolCall", "ToolError", "ToolUnavailable", "Toolloop", "register", "tool", "web"]

@@ -3,18 +3,12 @@
 import random
 import time
 
-from toolloop.contracts import Task
-
 
 def pause(tries: int, retry_after: float | None = None, since: float | None = None, longest: float = 30) -> float:
     """A server's `retry_after` is obeyed. One that keeps saying "at once" gets a quarter of the time `since`."""
     if retry_after is not None:
         return max(retry_after, min((time.time() - since) / 4, longest) if since else 0)
     return float(min(2 ** min(tries, 20) / 2, longest) * random.uniform(0.5, 1))
-
-
-def retry(task: Task, seconds: float) -> Task:
-    return task | {"tries": task.get("tries", 0) + 1, "due": time.time() + seconds}
 
 
 def due(tries: int, retry_after: float | None, since: float, limit: float, longest: float = 30) -> float | None:

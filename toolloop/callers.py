@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 import msgspec
 
-from toolloop import settings
 from toolloop.errors import Refusal, SettingsError
+from toolloop.settings import Settings
 
 _OBJECT_ID = ("http://schemas.microsoft.com/identity/claims/objectidentifier", "oid")
 _TENANT_ID = ("http://schemas.microsoft.com/identity/claims/tenantid", "tid")
@@ -38,8 +38,8 @@ class _Principal(msgspec.Struct):
     role_typ: str = "roles"
 
 
-def identify(headers: Mapping[str, str]) -> Caller:
-    if not _sign_in_is_on():
+def identify(headers: Mapping[str, str], settings: Settings) -> Caller:
+    if not _sign_in_is_on(settings):
         return Caller()
     try:
         principal = msgspec.json.decode(base64.b64decode(headers.get("x-ms-client-principal", "")), type=_Principal)
@@ -56,11 +56,11 @@ def identify(headers: Mapping[str, str]) -> Caller:
         roles=tuple(claims("roles", principal.role_typ)),
     )
     if not principal.claims or not caller.id:
-        raise Refusal(401, "not_signed_in", "This app needs a Microsoft Entra sign-in as well as its key.")
+        raise Refusal("not_signed_in", "This app needs a Microsoft Entra sign-in as well as its key.")
     return caller
 
 
-def _sign_in_is_on() -> bool:
+def _sign_in_is_on(settings: Settings) -> bool:
     """Only App Service authentication strips a forged header, and it does not always say that it is there."""
     platform = settings.text("WEBSITE_AUTH_ENABLED").lower()
     # The template writes "pending" for as long as sign-in is wanted and that authentication is off.

@@ -6,8 +6,9 @@ import time
 from functools import cache
 from typing import TYPE_CHECKING
 
-from toolloop import redaction, settings
+from toolloop import redaction
 from toolloop.errors import SettingsError
+from toolloop.settings import Settings
 
 if TYPE_CHECKING:
     from azure.core.credentials import AccessToken, TokenCredential
@@ -15,14 +16,8 @@ if TYPE_CHECKING:
 STORAGE_SCOPE = "https://storage.azure.com/.default"
 _RENEW_SECONDS = 300
 
-_tokens: dict[tuple[str, str], "AccessToken"] = {}
-_renewals: dict[tuple[str, str], asyncio.Task[None]] = {}
-# Two threads that import azure-identity at once can each see it half imported.
-_importing = threading.Lock()
 
-
-@cache
-def credential(client_id: str = "") -> "TokenCredential":
+def credential(settings: Settings, client_id: str) -> "TokenCredential":
     from azure.identity import DefaultAzureCredential
 
     return DefaultAzureCredential(
@@ -32,36 +27,39 @@ def credential(client_id: str = "") -> "TokenCredential":
     )
 
 
-async def token(scope: str, client_id: str = "", *, seconds_left: float = _RENEW_SECONDS) -> "AccessToken":
-    """A token with some time left. Raises SettingsError when there is no identity, ConnectionError in an outage."""
-    key = (scope, client_id)
-    if key not in _tokens or _tokens[key].expires_on - time.time() < seconds_left:
-        # A scope's callers share one request that outlives their timeouts, so a slow scope holds only one thread.
-        if key not in _renewals or _renewals[key].done():
-            _renewals[key] = asyncio.create_task(_renew(scope, client_id))
-        await asyncio.shield(_renewals[key])
-    # On each use, so that a token in use is never the one that newer secrets push out.
-    redaction.remember(_tokens[key].token)
-    return _tokens[key]
+class Entra:
+    def __init__(self, settings: Settings) -> None:
+        self.credential = cache(lambda client_id: credential(settings, client_id))
+        self._tokens: dict[tuple[str, str], AccessToken] = {}
+        self._renewals: dict[tuple[str, str], asyncio.Task[None]] = {}
+        # Two threads that import azure-identity at once can each see it half imported.
+        self._importing = threading.Lock()
 
+    async def token(self, scope: str, client_id: str = "", *, seconds_left: float = _RENEW_SECONDS) -> "AccessToken":
+        """Raises SettingsError when there is no identity, and ConnectionError in an outage."""
+        key = (scope, client_id)
+        if key not in self._tokens or self._tokens[key].expires_on - time.time() < seconds_left:
+            # A scope's callers share one request that outlives their timeouts, so a slow scope holds only one thread.
+            if key not in self._renewals or self._renewals[key].done():
+                self._renewals[key] = asyncio.create_task(asyncio.to_thread(self._renew, *key))
+            await asyncio.shield(self._renewals[key])
+        # On each use, so that a token in use is never the one that newer secrets push out.
+        redaction.remember(self._tokens[key].token)
+        return self._tokens[key]
 
-async def _renew(scope: str, client_id: str) -> None:
-    _tokens[scope, client_id] = await asyncio.to_thread(_request, scope, client_id)
+    def _renew(self, scope: str, client_id: str) -> None:
+        with self._importing:
+            from azure.core.exceptions import AzureError
 
-
-def _request(scope: str, client_id: str) -> "AccessToken":
-    with _importing:
-        from azure.core.exceptions import AzureError
-
-        identity = credential(client_id)
-    try:
-        return identity.get_token(scope)
-    except AzureError as error:
-        redaction.log_exception(f"No Entra ID token for {scope}.", error)
-        # An identity that has worked before is having a bad moment.
-        if _tokens:
-            raise ConnectionError(f"Entra ID gave no token for {scope}") from None
-        raise SettingsError(
-            f"Entra ID gave no token for {scope}. Give the app a managed identity (AZURE_CLIENT_ID names a "
-            "user-assigned one), sign in with `az login` on your own machine, or set a key."
-        ) from None
+            identity = self.credential(client_id)
+        try:
+            self._tokens[scope, client_id] = identity.get_token(scope)
+        except AzureError as error:
+            redaction.log_exception(f"No Entra ID token for {scope}.", error)
+            # If the identity has given a token before, the settings are right and the fault will pass.
+            if self._tokens:
+                raise ConnectionError(f"Entra ID gave no token for {scope}") from None
+            raise SettingsError(
+                f"Entra ID gave no token for {scope}. Give the app a managed identity (AZURE_CLIENT_ID names a "
+                "user-assigned one), sign in with `az login` on your own machine, or set a key."
+            ) from None

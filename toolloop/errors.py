@@ -58,8 +58,4 @@ class ModelUnavailable(RunFailed):
 
 
 class Refusal(Failure):
-    """An HTTP request is refused."""
-
-    def __init__(self, status: int, code: str, message: str) -> None:
-        super().__init__(code, message)
-        self.status = status
+    """A caller's request is refused. The HTTP API answers with the status that belongs to the code."""

@@ -11,17 +11,10 @@ QUEUED_MESSAGES = 100
 WAIT_SECONDS = 90
 
 TOOL_RESPONSE_BYTES = 8 * MB
-SOURCE_FILE_BYTES = 100 * MB
-SOURCE_ROW_CHARS = 1_000_000
-SOURCE_COLUMNS = 16_384
-SOURCE_SKU_ROWS = 100_000
-WORKBOOK_UNZIPPED_BYTES = 1024 * MB
-WORKBOOK_MEMORY_BYTES = 300 * MB
-WORKBOOK_CPU_SECONDS = 300
 # One result as the model sees it. Programs and the journal get it whole.
 SHOWN_RESULT_BYTES = 48 * KB
 # Replies in a row that neither call a tool nor answer.
-STUMBLES = 3
+BAD_REPLIES = 3
 MODEL_REPLY_BYTES = 8 * MB
 # Listed in a run's `failed_calls`; the rest are counted.
 FAILED_CALLS = 100

@@ -176,7 +176,7 @@ def _strict_shape(node: Json, from_sample: bool) -> Json:
         if "properties" not in node or node.get("additionalProperties") or set(required) - node["properties"].keys():
             raise _NotStrict
         properties = {name: _strict(entry, from_sample) for name, entry in node["properties"].items()}
-        shape["properties"] = {name: one if name in required else _or_null(one) for name, one in properties.items()}
+        shape["properties"] = {name: part if name in required else _or_null(part) for name, part in properties.items()}
         shape |= {"required": list(properties), "additionalProperties": False}
     return shape
 

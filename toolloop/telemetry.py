@@ -12,9 +12,9 @@ _audit = logging.getLogger("toolloop.audit")
 _audit.setLevel(logging.INFO)
 
 
-def audit(event: str, **fields: str | int) -> None:
+def audit(event: str, run: str, call: str, caller: str, tool: str, called_from: str, **more: str | int) -> None:
     """One record: JSON on one line, and the same fields as dimensions for Application Insights."""
-    record = {"event": event, **fields}
+    record = dict(event=event, run=run, call=call, caller=caller, tool=tool, called_from=called_from, **more)
     _audit.info("%s", json.dumps(record), extra={f"toolloop.{name}": value for name, value in record.items()})
 
 

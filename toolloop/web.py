@@ -6,16 +6,18 @@ import math
 import socket
 import sys
 import time
-from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
-from toolloop import entra, jsontext, limits, redaction, telemetry
+from toolloop import jsontext, limits, redaction, telemetry
+from toolloop.concurrency import Once
+from toolloop.entra import Entra
 from toolloop.errors import ToolError, ToolUnavailable
-from toolloop.lazy import once
 
 if TYPE_CHECKING:
     import httpx2
@@ -57,6 +59,8 @@ class Reply:
     status: int
     headers: Mapping[str, str]
     body: bytes
+    # An earlier request of the same tool call may have changed something, so the call cannot simply be repeated.
+    follows_a_write: bool = field(default=False, kw_only=True)
 
     def ok(self) -> "Reply":
         """This reply if it is a success; otherwise raise the error that suits its status."""
@@ -65,7 +69,8 @@ class Reply:
         detail = jsontext.clip(redaction.redact(self.body[: 64 * limits.KB].decode(errors="replace")), 300)
         message = f"{self.service} answered {self.status}. {detail}".strip()
         if is_transient(self.status):
-            raise ToolUnavailable(message, retry_after=retry_after(self.headers), may_have_run=self.status != 429)
+            may_have_run = self.status != 429 or self.follows_a_write
+            raise ToolUnavailable(message, retry_after=retry_after(self.headers), may_have_run=may_have_run)
         raise ToolError("not_found" if self.status == 404 else "upstream_error", message)
 
     def json(self) -> Any:
@@ -82,28 +87,50 @@ class CutReply(Reply):
     fault: ToolError
 
 
+class Http:
+    """The app's connections and tokens. `fetch` uses them within `lent`, which is around every tool call."""
+
+    def __init__(self, entra: Entra) -> None:
+        self.entra = entra
+        self.client = Once(_new_client)
+
+    @contextmanager
+    def lent(self) -> Iterator[None]:
+        token = _loan.set(_Loan(self))
+        try:
+            yield
+        finally:
+            _loan.reset(token)
+
+
+@dataclass
+class _Loan:
+    http: Http
+    has_written: bool = False
+
+
+_loan: ContextVar[_Loan] = ContextVar("toolloop.web")
+
+
+def _current() -> _Loan:
+    if (loan := _loan.get(None)) is None:
+        raise RuntimeError("toolloop.web works within a tool's call. In a test, use toolloop.testing.call.")
+    return loan
+
+
 async def prepare(scope: str = "") -> None:
     """Build the client and get the token for `scope`, so that the next request goes out at once."""
-    await _client()
+    await _current().http.client()
     if scope:
-        await entra.token(scope)
+        await _current().http.entra.token(scope)
 
 
-async def fetch(
-    service: str,
-    method: str,
-    url: str,
-    *,
-    headers: Mapping[str, str] | None = None,
-    scope: str = "",
-    max_bytes: int = limits.TOOL_RESPONSE_BYTES,
-    **request: Any,
-) -> Reply:
-    """Send one request, with an Entra ID token for `scope` if given; `request` goes to the client.
+async def fetch(service: str, method: str, url: str, **options: Any) -> Reply:
+    """Send one request, with the options of `send`, such as `json=`, `headers=` or an Entra ID `scope=`.
 
     Errors name `service` and never the URL, which may hold a key. The caller sets the deadline.
     """
-    reply = await send(service, method, url, headers=headers, scope=scope, max_bytes=max_bytes, **request)
+    reply = await send(service, method, url, **options)
     if isinstance(reply, CutReply):
         raise reply.fault
     return reply
@@ -121,27 +148,29 @@ async def send(
     **request: Any,
 ) -> Reply:
     """As `fetch`, but a body that is too large, breaks or misses its deadline (in loop time) gives a `CutReply`."""
-    client = await _client()
+    loan = _current()
+    client, follows_a_write = await loan.http.client(), loan.has_written
     import httpx2
 
     request["extensions"] = {"trace": keep_alive, **request.get("extensions", {})}
     try:
         if scope:
-            token = await entra.token(scope, seconds_left=_TOKEN_SECONDS_LEFT)
+            token = await loan.http.entra.token(scope, seconds_left=_TOKEN_SECONDS_LEFT)
             headers = {**(headers or {}), "Authorization": f"Bearer {token.token}"}
         with telemetry.no_http_spans():
             async with client.stream(method, url, headers=headers, **request) as response:
+                loan.has_written |= method.upper() not in ("GET", "HEAD") and response.status_code != 429
                 try:
                     body = await _read_body(service, response, max_bytes, body_deadline)
                 except ToolError as fault:
                     return CutReply(service, response.status_code, response.headers, b"", fault)
     except (httpx2.ConnectError, httpx2.ConnectTimeout, ConnectionError):
-        raise ToolUnavailable(f"{service} could not be reached.", may_have_run=False) from None
+        raise ToolUnavailable(f"{service} could not be reached.", may_have_run=loan.has_written) from None
     except (httpx2.InvalidURL, httpx2.UnsupportedProtocol, httpx2.LocalProtocolError):
         raise ToolError("invalid_request", f"The request to {service} has an invalid URL or header.") from None
     except httpx2.RequestError as error:
         raise _broken(service, error) from None
-    return Reply(service, response.status_code, response.headers, body)
+    return Reply(service, response.status_code, response.headers, body, follows_a_write=follows_a_write)
 
 
 async def keep_alive(event: str, details: Mapping[str, Any]) -> None:
@@ -231,6 +260,3 @@ def _new_client() -> "httpx2.AsyncClient":
         # One client serves every caller, so one caller's cookies must not reach the next.
         cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
     )
-
-
-_client = once(_new_client)

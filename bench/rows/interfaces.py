@@ -42,7 +42,7 @@ async def _timed[T](work: Awaitable[T]) -> tuple[T, float]:
 async def ask(bench: Harness) -> None:
     async def measure(product: Product, size: int) -> Figures:
         question = questions.rounds(size)
-        answer, milliseconds = await _timed(product.first_line("-m", "devhost", "ask", question.message))
+        answer, milliseconds = await _timed(product.first_line("-m", "toolloop.dev", "ask", question.message))
         check([answer], [question.total])
         return {"ms": milliseconds}
 

@@ -23,7 +23,7 @@ async def memory(bench: Harness) -> None:
     vast = "[['x' * 1000] * 2000] * 2000"
     wave = "import asyncio\nlen(await asyncio.gather(*[follow_link(link=n, padding={1}) for n in range({0})]))"
     tree = functools.reduce(lambda inner, _: {"kind": "most", "of": inner}, range(10), "leaf")
-    calls, turns, rows = bench.size((5000, 90, 5_800_000), (500, 5, 1000))
+    held, calls, large, turns, rows = bench.size((300, 5000, 40, 90, 5_800_000), (30, 400, 2, 5, 1000))
     large_page = ("follow_link", {"link": 1, "padding": 7_000_000})
 
     def program(code: str) -> Callable[[Product], Awaitable[str]]:
@@ -52,9 +52,14 @@ async def memory(bench: Harness) -> None:
     for work, act, expected, settings in (
         ("A program returns 4 GB of shared lists", program(vast), "output_limit", {}),
         ("A program passes them to a tool", program(f"await follow_link(link={vast})"), "call_limit", {}),
-        ("A program awaits 300 results of 200 KB", program(wave.format(300, 200_000)), '"result":300', {}),
+        (f"A program awaits {held} results of 200 KB", program(wave.format(held, 200_000)), f'"result":{held}', {}),
         (f"A program awaits {calls:,} results of 200 KB", program(wave.format(calls, 200_000)), "memory_limit", {}),
-        ("A reply's 40 calls return 7 MB each", lambda product: _ask(product, [large_page] * 40), "truncated", {}),
+        (
+            f"A reply's {large} calls return 7 MB each",
+            lambda product: _ask(product, [large_page] * large),
+            "truncated",
+            {},
+        ),
         (
             f"A CSV file of {csv.stat().st_size / 1e6:.3g} MB",
             stock("sku_0000007"),

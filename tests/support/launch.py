@@ -25,11 +25,11 @@ def stay_on_loopback(event, arguments):
 
 
 def main():
-    from devhost import cli
     from toolloop import entra
+    from toolloop.dev import cli
 
     sys.addaudithook(stay_on_loopback)
-    entra.credential = lambda client_id="": FakeCredential()
+    entra.credential = lambda *_: FakeCredential()
     mischief.install()
     return cli.main()
 

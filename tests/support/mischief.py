@@ -40,12 +40,12 @@ class TroubledStore:
 def install():
     import durabletask.internal.orchestrator_service_pb2 as pb
 
-    from devhost.engine import Engine
-    from devhost.functions import Functions
-    from toolloop.journal import store
-    from toolloop.tools import execution
+    from toolloop.dev.engine import Engine
+    from toolloop.dev.functions import Functions
+    from toolloop.journal import location
+    from toolloop.loop import tool_call
 
-    open_store, perform, complete = store.open_store, Functions.perform, Engine.CompleteOrchestratorTask
+    open_blobs, perform, complete = location.open_blobs, Functions.perform, Engine.CompleteOrchestratorTask
     overlapping = set()
 
     async def troubled_perform(self, name, given):
@@ -65,11 +65,11 @@ def install():
         return complete(self, response, context)
 
     if os.environ.keys() & {"TEST_KILL", "TEST_DUPLICATE", "TEST_OVERLAP", "TEST_BREAK"}:
-        store.open_store, Functions.perform = lambda: TroubledStore(open_store()), troubled_perform
+        location.open_blobs, Functions.perform = lambda *given: TroubledStore(open_blobs(*given)), troubled_perform
     if "TEST_DEAF" in os.environ:
         Engine.RaiseEvent = lambda *_: pb.RaiseEventResponse()
     if "TEST_HAND_BACK" in os.environ:
-        execution.HAND_BACK_SECONDS = float(os.environ["TEST_HAND_BACK"])
+        tool_call.HAND_BACK_SECONDS = float(os.environ["TEST_HAND_BACK"])
     if "TEST_METER" in os.environ:
         Engine.CompleteOrchestratorTask = metered_complete
     if "TEST_SPANS" in os.environ:

@@ -8,30 +8,39 @@ from types import SimpleNamespace
 import pytest
 from aiohttp import web as server
 
-from toolloop import entra, openapi, web
+from toolloop import entra, web
 from toolloop.callers import Caller
 from toolloop.errors import ToolError
-from toolloop.lazy import once
+from toolloop.settings import Settings
+from toolloop.tools import openapi
 from toolloop.tools.base import ToolCall
 
 KEY = "shop-secret-0123"
 TEXT, INTEGER = {"type": "string"}, {"type": "integer"}
 LIST, OBJECT = {"type": "array", "items": TEXT}, {"type": "object"}
-CALL = ToolCall(key="call-1", run_id="run-1", caller=Caller())
+CALL = ToolCall(key="call-1", run_id="run-1", caller=Caller(), app=None)
 
 
 class Service:
     """Records each request and gives the reply that the test set."""
 
     def __init__(self, runner):
-        self.runner = runner
+        self._runner = runner
         self.reset()
 
     def reset(self):
+        self.http = web.Http(entra.Entra(Settings()))
         self.requests = []
         # Replies, or functions of the request that give one, to use before the standing reply.
         self.script = []
         self.answer({})
+
+    def run(self, work):
+        async def as_a_tool():
+            with self.http.lent():
+                return await work
+
+        return self._runner.run(as_a_tool())
 
     def answer(self, body, content_type="application/json", status=200):
         body = body if isinstance(body, bytes) else json.dumps(body).encode()
@@ -44,7 +53,7 @@ class Service:
         return await reply(request) if callable(reply) else reply
 
     def call(self, tool, /, **arguments):
-        result = self.runner.run(tool.invoke(tool.read_arguments(json.dumps(arguments)), CALL))
+        result = self.run(tool.invoke(tool.read_arguments(json.dumps(arguments)), CALL))
         return json.loads(tool.write_result(result))
 
     def sent(self, tool, /, **arguments):
@@ -61,8 +70,6 @@ class Service:
 def running_service():
     with asyncio.Runner() as runner, pytest.MonkeyPatch.context() as patch:
         patch.setenv("no_proxy", "127.0.0.1")
-        # The process's client may hold connections of another module's event loop.
-        patch.setattr(web, "_client", once(web._new_client))
         service = Service(runner)
         app = server.Application()
         app.router.add_route("*", "/{path:.*}", service.handle)
@@ -71,14 +78,15 @@ def running_service():
         runner.run(server.TCPSite(site, "127.0.0.1", 0).start())
         service.host = f"127.0.0.1:{site.addresses[0][1]}"
         yield service
-        runner.run(runner.run(web._client()).aclose())
         runner.run(site.cleanup())
 
 
 @pytest.fixture
 def service(running_service):
     running_service.reset()
-    return running_service
+    yield running_service
+    for client in running_service.http.client.built:
+        running_service.run(client.aclose())
 
 
 @pytest.fixture
@@ -93,7 +101,7 @@ def load(service, tmp_path, monkeypatch):
         document = {**head, "info": {"title": "Shop"}, "paths": paths, **(root or {})}
         (tmp_path / "shop.json").write_text(paths if isinstance(paths, str) else json.dumps(document))
         monkeypatch.setenv("TOOLLOOP_OPENAPI", json.dumps({"file": "shop.json", "operations": ["*"], **setting}))
-        return openapi.load()
+        return openapi.load(Settings())
 
     return load
 
@@ -113,8 +121,7 @@ def tool_for(load):
 def identity(monkeypatch):
     """Stands in for azure-identity's credential. A test may replace its `get_token`."""
     fake = SimpleNamespace(get_token=token_for)
-    monkeypatch.setattr(entra, "credential", lambda client_id: fake)
-    monkeypatch.setattr(entra, "_tokens", {})
+    monkeypatch.setattr(entra, "credential", lambda *_: fake)
     return fake
 
 

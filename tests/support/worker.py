@@ -24,16 +24,17 @@ def index():
         registry.add_indexed_function(
             function, SimpleNamespace(BindingInfo=SimpleNamespace(out=1, inout=2, undefined=0))
         )
-    assert importlib.util.find_spec("devhost") is None
+    assert importlib.util.find_spec("toolloop.dev") is None or "site-packages" in sys.modules["toolloop"].__file__
+    assert "toolloop.dev" not in sys.modules
     print(json.dumps({one.get_function_name(): one.get_trigger().type for one in functions}), flush=True)
     return functions
 
 
 async def serve(functions, stand_in, data):
     """Only now does the stand-in for the Functions host come into reach."""
-    sys.path.append(stand_in)
-    from devhost import database, engine, routes, sidecar
-    from devhost.functions import Functions
+    sys.modules["toolloop"].__path__.append(stand_in)
+    from toolloop.dev import database, engine, routes, sidecar
+    from toolloop.dev.functions import Functions
 
     app = Functions(SimpleNamespace(get_functions=lambda: functions))
     hub = engine.Engine(app, database.Database(Path(data)))

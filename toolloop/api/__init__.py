@@ -1,1 +1,1 @@
-"""The HTTP API: its documents, how bodies are read, and its OpenAPI description."""
+"""The HTTP API: its routes and documents, the console, and the OpenAPI description."""

@@ -17,12 +17,12 @@ _FLAGS = ("detach", "return_on_approval", "approved")
 
 
 def invalid(message: str) -> Refusal:
-    return Refusal(400, "invalid_request", message)
+    return Refusal("invalid_request", message)
 
 
 def read_body[T: Struct](data: bytes, kind: type[T]) -> T:
     if len(data) > limits.BODY_BYTES:
-        raise Refusal(413, "too_large", f"The body is over the limit of {limits.BODY_BYTES // limits.MB} MB.")
+        raise Refusal("too_large", f"The body is over the limit of {limits.BODY_BYTES // limits.MB} MB.")
     try:
         fields = jsontext.loads(data.decode("utf-8-sig").strip() or "{}")
         if isinstance(fields, str):
@@ -31,6 +31,10 @@ def read_body[T: Struct](data: bytes, kind: type[T]) -> T:
         raise invalid(f"The body is not usable JSON in UTF-8: {error}.") from None
     if not isinstance(fields, dict):
         raise invalid('The body must be a JSON object, such as {"message": "…"}.')
+    return read_object(fields, kind)
+
+
+def read_object[T: Struct](fields: Mapping[str, Any], kind: type[T]) -> T:
     if unknown := [name for name in fields if name not in kind.__struct_fields__]:
         known = ", ".join(kind.__struct_fields__)
         raise invalid(f"The body has an unknown field {jsontext.clip(unknown[0], 80)!r}. Its fields are: {known}.")

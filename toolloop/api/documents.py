@@ -88,7 +88,7 @@ class ConversationQuery(Struct, kw_only=True):
     ]
 
 
-class ConversationPageQuery(ConversationQuery, kw_only=True):
+class TranscriptQuery(ConversationQuery, kw_only=True):
     limit: Limit = 0
     cursor: Cursor = ""
 
@@ -120,7 +120,9 @@ class ApprovalDocument(PendingApproval):
         Meta(title="Approval status", description="What became of the approval."),
     ]
     comment: Annotated[str, Meta(title="Comment", description="What the approver wrote.")]
-    expires_at: Annotated[str, Meta(title="Expires at", description="When no decision counts as a denial, in UTC.")]
+    expires_at: Annotated[
+        str, Meta(title="Expires at", description="When the call is denied unless it has been decided, in UTC.")
+    ]
 
 
 class FailedCall(Struct):

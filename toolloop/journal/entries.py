@@ -1,4 +1,7 @@
-"""What the journal holds. Users' stored data: a field may be added with a default, never renamed or retyped."""
+"""What the journal holds. Users' stored data: a field may be added with a default, and none is ever retyped.
+
+Where the code's name for a field differs from the stored one, `field(name=…)` gives the stored one.
+"""
 
 from typing import Any, Literal
 
@@ -13,51 +16,47 @@ type Position = tuple[int, int]
 MESSAGE = -1
 
 
-class Entry(Struct, omit_defaults=True, kw_only=True):
+class Entry(Struct, omit_defaults=True, kw_only=True, frozen=True):
     """Stored under a key of its own, or within another entry."""
 
 
-class Value(Struct, omit_defaults=True, kw_only=True, frozen=True):
-    """A part of an entry that can be shared between entries."""
+class Head(Entry, frozen=True):
+    """Points a caller's conversation id at its entries. An id that is deleted and reused gets a new uid."""
+
+    uid: str = field(name="generation")
 
 
-class Head(Entry):
-    """Points a caller's conversation id at its entries. An id that is deleted and reused gets a new generation."""
-
-    generation: str
-
-
-class Erased(Entry):
+class Erased(Entry, frozen=True):
     """A deleted conversation, noted until nothing more can be written to it."""
 
     head_key: str
     at: float
 
 
-class Fingerprint(Entry):
+class Fingerprint(Entry, frozen=True):
     """The request that first used an idempotency key."""
 
     digest: str
 
 
-class SearchStart(Entry):
-    """The slot from which every repeat of a keyed request looks for its run."""
+class SearchStart(Entry, frozen=True):
+    """The attempt number from which every repeat of a keyed request looks for its run."""
 
-    slot: int
+    number: int = field(name="slot")
 
 
-class Callback(Entry):
+class Callback(Entry, frozen=True):
     url: str
 
 
-class Quirks(Entry):
-    """What a deployment has rejected."""
+class Unsupported(Entry, frozen=True):
+    """The features that a deployment has said it lacks."""
 
-    avoid: list[str]
+    features: list[str] = field(name="avoid")
     at: float
 
 
-class Request(Entry):
+class Request(Entry, frozen=True):
     message: str
     conversation_id: str
     # What the Location token is derived from.
@@ -71,7 +70,7 @@ class Request(Entry):
     return_on_approval: bool = False
 
 
-class Tally(Value, frozen=True):
+class Usage(Entry, frozen=True):
     """Totals for the run so far."""
 
     model_requests: int = 0
@@ -83,29 +82,29 @@ class Tally(Value, frozen=True):
     program_resumes: int = 0
     failed_calls: int = 0
 
-    def plus(self, **more: int) -> "Tally":
-        return Tally(**{name: getattr(self, name) + more.get(name, 0) for name in self.__struct_fields__})
+    def plus(self, **more: int) -> "Usage":
+        return Usage(**{name: getattr(self, name) + more.get(name, 0) for name in self.__struct_fields__})
 
 
-class Attempt(Entry):
-    """Fills one slot of a conversation: a new message, or the resumption of the run in the slot before."""
+class Admission(Entry, frozen=True):
+    """Begins an attempt: at a new message, or at the run of the attempt before, which is resumed."""
 
-    # The slot of the run's first attempt, which alone holds the request.
+    # The number of the run's first attempt, which alone holds the request.
     turn: int
     caller: Caller
     at: float
     request: Request | None = None
     first_step: int = 0
     # Spent before this attempt, and so outside its budgets.
-    spent: Tally = Tally()
+    spent: Usage = Usage()
 
     @property
     def closes_conversation(self) -> bool:
-        """Retention fills the next slot with no turn, so that no message can slip in while it erases."""
+        """Retention takes the next attempt number with no turn, so that no message can slip in while it erases."""
         return self.turn == 0
 
 
-class Call(Entry):
+class Call(Entry, frozen=True):
     id: str
     name: str
     arguments: str
@@ -116,13 +115,22 @@ class Call(Entry):
     def called_from(self) -> str:
         return "program" if self.program else "direct"
 
+    @property
+    def code(self) -> str | None:
+        """The source that a call of run_program holds."""
+        try:
+            code = jsontext.loads(self.arguments)["code"]
+        except (ValueError, KeyError, TypeError):
+            return None
+        return code if isinstance(code, str) else None
 
-class Source(Value, frozen=True):
+
+class Source(Entry, frozen=True):
     title: str
     url: str
 
 
-class Result(Entry):
+class Result(Entry, frozen=True):
     # JSON text, as the model or the program gets it.
     output: str
     code: str = ""
@@ -144,7 +152,7 @@ UNKNOWN_OUTCOME = Result.failure("outcome_unknown", "The call was interrupted. I
 NOT_RUN = Result.failure("not_run", "The call was never started, and had no effect.")
 
 
-class Started(Entry):
+class Started(Entry, frozen=True):
     """A call with side effects has begun, and will have ended or died by `until`."""
 
     at: float
@@ -152,14 +160,14 @@ class Started(Entry):
     nonce: str
 
 
-class Operation(Entry):
+class Operation(Entry, frozen=True):
     """Work that a service accepted from a call and goes on with. The call's tool polls it by `handle`."""
 
     handle: str
     at: float
 
 
-class Approval(Entry):
+class Approval(Entry, frozen=True):
     tool: str
     arguments: str
     role: str
@@ -168,20 +176,20 @@ class Approval(Entry):
     deadline: float
 
 
-class Decision(Entry):
+class Decision(Entry, frozen=True):
     status: Literal["approved", "denied", "expired"]
     at: float
     comment: str = ""
     by: str = ""
 
 
-class FailedCall(Entry):
+class FailedCall(Entry, frozen=True):
     tool: str
     code: str
     message: str
 
 
-class Outcome(Entry):
+class Outcome(Entry, frozen=True):
     status: Literal["completed", "refused", "failed", "cancelled"]
     answer: str = ""
     output: dict[str, Any] = field(default_factory=dict)
@@ -194,7 +202,7 @@ class Outcome(Entry):
         return self.status in ("completed", "refused")
 
 
-class Window(Value, frozen=True):
+class Window(Entry, frozen=True):
     """The part of the conversation that the model is shown."""
 
     since: Position = (1, MESSAGE)
@@ -206,7 +214,7 @@ class Window(Value, frozen=True):
     plain_before: Position = (1, MESSAGE)
 
 
-class HostedProgram(Entry):
+class HostedProgram(Entry, frozen=True):
     """The start or the end of a program that the server runs."""
 
     id: str
@@ -214,13 +222,13 @@ class HostedProgram(Entry):
     result: str | None = None
 
 
-class Step(Entry):
-    """One model request, one summary, or one stretch of the local programs that a model request started."""
+class Step(Entry, frozen=True):
+    """One model request, one summary, or one advance of the local programs that a reply started."""
 
     kind: Literal["model", "summary", "program"]
-    slot: int
+    attempt: int = field(name="slot")
     at: int
-    tally: Tally
+    usage: Usage = field(name="tally")
     window: Window
     model: str
     programs: str
@@ -244,9 +252,9 @@ class Step(Entry):
     avoided: list[str] = field(default_factory=list)
     hosted: list[HostedProgram] = field(default_factory=list)
     open_programs: list[str] = field(default_factory=list)
-    # Why the reply would not do, told to the model, and how many in a row have not.
+    # What the model is told about a reply that could not be used, and how many such replies have come in a row.
     correction: str = ""
-    stumbles: int = 0
+    bad_replies: int = field(default=0, name="stumbles")
 
     # Of a program step: the model step that holds the code, and the programs that finished, by call id.
     parent: int = 0
@@ -256,14 +264,19 @@ class Step(Entry):
         """Whether the call is a local program, whose result stands in the program step that finishes it."""
         return call.name == RUN_PROGRAM and self.kind == "model" and self.programs == "local"
 
+    @property
+    def tool_calls(self) -> dict[int, Call]:
+        """The calls that go to a tool's activity, by their index."""
+        return {index: call for index, call in enumerate(self.calls) if not self.starts_program(call)}
 
-class End(Entry):
+
+class End(Entry, frozen=True):
     """How an attempt ended."""
 
     outcome: Outcome
     at: float
     steps: int = 0
-    tally: Tally = Tally()
+    usage: Usage = field(default=Usage(), name="tally")
     window: Window | None = None
     model: str = ""
     failed_calls: list[FailedCall] = field(default_factory=list)

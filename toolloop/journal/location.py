@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 from obstore.store import AzureStore, LocalStore
 
-from toolloop import entra, settings
+from toolloop.entra import STORAGE_SCOPE, Entra
 from toolloop.errors import SettingsError
+from toolloop.settings import Settings
 
 if TYPE_CHECKING:
     from obstore.store import AzureCredential
@@ -16,18 +17,15 @@ CONTAINER = "toolloop"
 FOLDER_SETTING = "TOOLLOOP_JOURNAL_FOLDER"
 _SETTING = "AzureWebJobsStorage"
 
-type Store = AzureStore | LocalStore
+type Blobs = AzureStore | LocalStore
 
 
-def open_store() -> Store:
+def open_blobs(settings: Settings, entra: Entra) -> Blobs:
+    """Raises OSError where storage is out of reach."""
     if folder := settings.text(FOLDER_SETTING):
         return LocalStore(folder, mkdir=True, automatic_cleanup=True)
-    return open_container()
-
-
-def open_container() -> AzureStore:
     # obstore cannot create a container or read a connection string; Azure's own client does both.
-    from azure.core.exceptions import ResourceExistsError
+    from azure.core.exceptions import AzureError, ResourceExistsError
     from azure.storage.blob import BlobServiceClient
 
     access: dict[str, Any]
@@ -42,15 +40,18 @@ def open_container() -> AzureStore:
             raise SettingsError(f"{_SETTING} has neither an AccountKey nor a SharedAccessSignature.")
         access = {"account_key": key} if key else {"sas_key": signature}
     else:
-        service = BlobServiceClient(_service_url(), entra.credential(client_id), retry_total=0)
+        service = BlobServiceClient(_service_url(settings), entra.credential(client_id), retry_total=0)
 
         async def bearer_token() -> "AzureCredential":
-            token = await entra.token(entra.STORAGE_SCOPE, client_id)
+            token = await entra.token(STORAGE_SCOPE, client_id)
             return {"token": token.token, "expires_at": datetime.fromtimestamp(token.expires_on, UTC)}
 
         access = {"credential_provider": bearer_token}
-    with service, suppress(ResourceExistsError):
-        service.create_container(CONTAINER)
+    try:
+        with service, suppress(ResourceExistsError):
+            service.create_container(CONTAINER)
+    except AzureError as error:
+        raise OSError(f"The journal could not be opened: {error}") from error
     endpoint = service.url.partition("?")[0].rstrip("/")
     return AzureStore(
         CONTAINER,
@@ -65,7 +66,7 @@ def open_container() -> AzureStore:
     )
 
 
-def _service_url() -> str:
+def _service_url(settings: Settings) -> str:
     if url := settings.url(f"{_SETTING}__blobServiceUri"):
         return url
     if account := settings.text(f"{_SETTING}__accountName"):

@@ -1,1 +1,1 @@
-"""Talking to the model: what it is shown, and what its replies mean for the run."""
+"""Talking to a model: its deployment, the two protocols, its faults, and what a reply means."""

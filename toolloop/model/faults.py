@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from toolloop import jsontext, redaction, settings, web
+from toolloop import jsontext, redaction, web
 from toolloop.errors import ModelUnavailable, RunFailed
 from toolloop.jsontext import Json
+from toolloop.model.target import Target
 
 _OVERFLOW = re.compile(
     r"context.(length|window|size|limit)|maximum (prompt|input|model|sequence) length|max_model_len|reduce the length"
@@ -52,7 +53,7 @@ class Rejected(RunFailed):
         self.request = request or {}
 
 
-def classify(status: int, headers: Mapping[str, str], body: Any, request: Json) -> RunFailed:
+def classify(status: int, headers: Mapping[str, str], body: Any, request: Json, target: Target) -> RunFailed:
     """`status` is 200 for an error reported inside a success."""
     error = _error_object(body)
     code = " ".join(str(error[name]) for name in ("code", "type", "status") if error.get(name))
@@ -73,7 +74,9 @@ def classify(status: int, headers: Mapping[str, str], body: Any, request: Json) 
     if _FILTERED.search(code) or (status == 400 and _FILTERED.search(detail) and not parameter.startswith("tools")):
         return filtered(error, "the request")
     too_long = "_above_max_length" in code and re.fullmatch(r"(messages|input)(\[\d+\]\.content)?", parameter)
-    about_something_else = _names_option(parameter) or parameter.startswith("tools") or status in (401, 403, 408, 504)
+    about_something_else = (
+        _names_option(parameter, target) or parameter.startswith("tools") or status in (401, 403, 408, 504)
+    )
     if status == 413 or too_long or _OVERFLOW.search(code if about_something_else else said):
         return Overflow(detail)
     if status in (200, 424) or (status == 400 and (_PASSING.search(said) or "failed_generation" in error)):
@@ -81,7 +84,13 @@ def classify(status: int, headers: Mapping[str, str], body: Any, request: Json) 
     passing = status in _PASSING_STATUSES or web.is_transient(status)
     if passing and headers.get("x-should-retry") != "false" and not (status >= 500 and _LASTING.search(said)):
         return ModelUnavailable("model_unavailable", f"The model server answered {status}. {detail}", wait)
-    return _permanent(status, f"{detail} ({parameter})" if parameter and parameter not in detail else detail, request)
+    detail = f"{detail} ({parameter})" if parameter and parameter not in detail else detail
+    return _permanent(status, detail, request, target)
+
+
+def unreadable(message: str = "") -> ModelUnavailable:
+    message = message or "The server's reply is not a model response. Check the endpoint and TOOLLOOP_API."
+    return ModelUnavailable("invalid_model_response", message, max_tries=3)
 
 
 def filtered(report: Any, what: str) -> RunFailed:
@@ -90,8 +99,8 @@ def filtered(report: Any, what: str) -> RunFailed:
     return RunFailed("content_filter", f"The content filter blocked {what} ({categories}). {advice}")
 
 
-def _permanent(status: int, detail: str, request: Json) -> RunFailed:
-    azure = settings.deployment().azure
+def _permanent(status: int, detail: str, request: Json, target: Target) -> RunFailed:
+    azure = target.azure
     if status in (401, 403):
         mend = "Check OPENAI_API_KEY."
         if azure:
@@ -103,15 +112,15 @@ def _permanent(status: int, detail: str, request: Json) -> RunFailed:
         return RunFailed("model_not_found", f"The model server answered {status}. {mend} {detail}")
     if "reasoning_effort" in detail:
         mend = 'Set TOOLLOOP_API=responses, or set or remove "reasoning_effort": "none" in TOOLLOOP_MODEL_OPTIONS.'
-    elif _names_option(detail):
+    elif _names_option(detail, target):
         mend = "Change TOOLLOOP_MODEL_OPTIONS."
     else:
         return Rejected(detail, request)
     return RunFailed("model_rejected", f"The model server rejected the request: {detail} {mend}")
 
 
-def _names_option(text: str) -> bool:
-    return any(re.search(rf"(^|['\"`(]){re.escape(name)}\b", text) for name in settings.settings().model_options)
+def _names_option(text: str, target: Target) -> bool:
+    return any(re.search(rf"(^|['\"`(]){re.escape(name)}\b", text) for name in target.options)
 
 
 def _error_object(body: Any) -> Json:

@@ -1,1 +1,1 @@
-"""The life of a run: admission, steps, approvals, its end, and what callers see of it."""
+"""The life of a run: its admission, approvals, end and erasure."""

@@ -5,10 +5,10 @@ import time
 
 from durabletask.client import OrchestrationQuery, OrchestrationState
 
-from toolloop.journal import store
-from toolloop.journal.entries import End, Erased, Head
-from toolloop.journal.run import ERASED, HEADS, KEYS, Run, conversation_key
-from toolloop.model import transcript
+from toolloop.concurrency import in_parallel
+from toolloop.journal.attempt import Conversation, Journal
+from toolloop.journal.entries import End, Head
+from toolloop.journal.store import Cell
 from toolloop.runs import admission, ending, orchestrations
 from toolloop.runs.orchestrations import Client
 
@@ -17,65 +17,60 @@ _LAST_WRITE_SECONDS = 3600
 _TERMINATION_SECONDS = 10
 
 
-async def erase(client: Client, head_key: str, generation: str) -> None:
-    await admission.unlink(head_key, generation)
-    await _sweep(client, generation)
+async def erase(client: Client, conversation: Conversation, head: Cell[Head]) -> None:
+    """Remove all but the ends of recent attempts, which stay without their text to stop activities on any worker."""
+    await admission.unlink(conversation, head)
+
+    async def retire(number: str) -> None:
+        if attempt := await conversation.attempt(int(number)):
+            end = await attempt.end.read()
+            if end and time.time() - end.at > _LAST_WRITE_SECONDS:
+                await attempt.end.remove()
+            else:
+                await attempt.end.replace(End(outcome=ending.CANCELLED, at=time.time()))
+            if attempt.request.key_digest:
+                await conversation.journal.fingerprints[attempt.request.key_digest].remove()
+            if attempt.request.has_callback:
+                await attempt.callback.remove()
+
+    await in_parallel(retire, list(await conversation.admissions.listing()))
+    query = OrchestrationQuery(instance_id_prefix=conversation.uid, max_instance_count=1000)
+    await in_parallel(lambda state: _purge(client, state), await client.get_all_orchestration_states(query))
+    await conversation.clear(keep_ends=True)
 
 
-async def sweep_erased(client: Client) -> None:
+async def sweep_erased(client: Client, journal: Journal) -> None:
     """Remove what was written after a deletion, and finish deletions that were interrupted."""
-    for generation in await store.listing(ERASED):
-        if note := await store.read(f"{ERASED}/{generation}", Erased):
-            await erase(client, note.head_key, generation)
+    for uid in await journal.erased.listing():
+        if note := await journal.erased[uid].read():
+            await erase(client, conversation := Conversation(journal, uid), journal.head_of(note))
             if time.time() - note.at > _LAST_WRITE_SECONDS:
-                await store.remove_all(conversation_key(generation))
-                await store.remove(f"{ERASED}/{generation}")
+                await conversation.clear(keep_ends=False)
+                await journal.erased[uid].remove()
 
 
-async def expire(client: Client, seconds: float) -> None:
+async def expire(client: Client, journal: Journal, seconds: float) -> None:
     """Erase the conversations whose last run ended more than this long ago."""
     cutoff = time.time() - seconds
 
-    async def erase_if_idle(key: str) -> None:
-        if (head := await store.read(key, Head)) is None:
+    async def erase_if_idle(name: str) -> None:
+        if (head := await journal.heads[name].read()) is None:
             return
-        slot = await admission.last_slot(head.generation)
-        if last := await Run.at(head.generation, slot):
-            end = await orchestrations.settle(client, last)
+        conversation = Conversation(journal, head.uid)
+        number = await conversation.last_number()
+        if last := await conversation.attempt(number):
+            end = await orchestrations.reconcile(client, last)
             if end is None or end.at > cutoff or await admission.blocker(last):
                 return
-        if await admission.close(head.generation, slot + 1):
-            await erase(client, key, head.generation)
+        if await admission.close(conversation, number + 1):
+            await erase(client, conversation, journal.heads[name])
 
-    heads = await store.listing(HEADS)
-    await store.in_parallel(erase_if_idle, [f"{HEADS}/{name}" for name, created in heads.items() if created < cutoff])
-
-
-async def _sweep(client: Client, generation: str) -> None:
-    """Remove all but the ends of recent attempts, which stay without their text to stop activities on any worker."""
-    slots = await store.listing(conversation_key(generation, "slots"))
-
-    async def retire(slot: str) -> None:
-        if run := await Run.at(generation, int(slot)):
-            end = await run.end()
-            if end and time.time() - end.at > _LAST_WRITE_SECONDS:
-                await store.remove(run.end_key)
-            else:
-                await store.replace(run.end_key, End(outcome=ending.CANCELLED, at=time.time()))
-            if run.request.key_digest:
-                await store.remove(f"{KEYS}/{run.request.key_digest}")
-            if run.request.has_callback:
-                await store.remove(run.callback_key)
-
-    await store.in_parallel(retire, list(slots))
-    query = OrchestrationQuery(instance_id_prefix=generation, max_instance_count=1000)
-    await store.in_parallel(lambda state: _purge(client, state), await client.get_all_orchestration_states(query))
-    await store.remove_all(conversation_key(generation), except_under=conversation_key(generation, "ends"))
-    transcript.forget(generation)
+    heads = await journal.heads.listing()
+    await in_parallel(erase_if_idle, [name for name, created in heads.items() if created < cutoff])
 
 
 async def _purge(client: Client, state: OrchestrationState) -> None:
-    """One that is slow to terminate is left for the next sweep."""
+    """Terminate an orchestration and delete its history. If it is slow to terminate, the next sweep does that."""
     current: OrchestrationState | None = state
     started = time.monotonic()
     if not orchestrations.is_over(state):

@@ -1,4 +1,4 @@
-"""Keeping each attempt's orchestration in step with the journal, which has the last word."""
+"""Keeping each attempt's orchestration in step with the journal. Where they differ, the journal is right."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,8 +7,8 @@ import grpc
 from durabletask.client import AsyncTaskHubGrpcClient, OrchestrationState, OrchestrationStatus
 
 from toolloop.contracts import AWAIT_TURN, CALL_MODEL, CANCEL, CLOSE_RUN, ORCHESTRATOR, WAKE, Plan
+from toolloop.journal.attempt import Attempt, Journal
 from toolloop.journal.entries import End
-from toolloop.journal.run import Run
 from toolloop.runs import admission, ending
 
 Client = AsyncTaskHubGrpcClient
@@ -16,39 +16,42 @@ Client = AsyncTaskHubGrpcClient
 _OVER = (OrchestrationStatus.COMPLETED, OrchestrationStatus.FAILED, OrchestrationStatus.TERMINATED)
 
 
-async def start(client: Client, run: Run) -> None:
-    """Start a new run, sparing it the hop through the queue when nothing is ahead of it."""
-    await _schedule(client, run.attempt_id, AWAIT_TURN if await admission.blocker(run) else CALL_MODEL)
+async def start(client: Client, attempt: Attempt) -> None:
+    """Start a new run. With no earlier message unanswered, it begins at the model and saves an activity."""
+    await _schedule(client, attempt.id, AWAIT_TURN if await admission.blocker(attempt) else CALL_MODEL)
 
 
-async def settle(client: Client, run: Run) -> End | None:
+async def reconcile(client: Client, attempt: Attempt) -> End | None:
     """The attempt's end, if it has one. Starts an orchestration that is missing, and ends the run of a dead one."""
-    if end := await run.end():
+    if end := await attempt.end.read():
         return end
-    state = await client.get_orchestration_state(run.attempt_id, fetch_payloads=False)
+    state = await client.get_orchestration_state(attempt.id, fetch_payloads=False)
     if state is None:
-        await _schedule(client, run.attempt_id, AWAIT_TURN)
+        await _schedule(client, attempt.id, AWAIT_TURN)
     elif is_over(state):
-        return await ending.finish(run, ending.DIED)
+        return await ending.finish(attempt, ending.DIED)
     return None
 
 
-async def cancel(client: Client, run: Run) -> None:
-    end = await run.end() or await ending.finish(run, ending.CANCELLED)
+async def cancel(client: Client, attempt: Attempt) -> None:
+    end = await attempt.end.read() or await ending.finish(attempt, ending.CANCELLED)
     if end.outcome.status == "cancelled":
-        await _signal(client, run, CANCEL)
+        await _signal(client, attempt, CANCEL)
 
 
-async def wake(client: Client, run: Run) -> None:
-    await _signal(client, run, WAKE)
+async def wake(client: Client, attempt: Attempt) -> None:
+    await _signal(client, attempt, WAKE)
 
 
-async def close_if_abandoned(client: Client, run: Run) -> None:
-    """Deliver the callback of a run whose own orchestration no longer can."""
-    if await settle(client, run):
-        state = await client.get_orchestration_state(run.attempt_id, fetch_payloads=False)
-        if state is None or is_over(state):
-            await _schedule(client, f"{run.attempt_id}-close", CLOSE_RUN)
+async def close_abandoned(client: Client, journal: Journal) -> None:
+    """Nobody polls a run that has a callback, so this finds those whose orchestration has died, and delivers theirs."""
+    for run_id in await journal.callbacks.listing():
+        if (attempt := await journal.run(run_id)) is None:
+            await journal.callbacks[run_id].remove()
+        elif await reconcile(client, attempt):
+            state = await client.get_orchestration_state(attempt.id, fetch_payloads=False)
+            if state is None or is_over(state):
+                await _schedule(client, f"{attempt.id}-close", CLOSE_RUN)
 
 
 def is_over(state: OrchestrationState) -> bool:
@@ -68,9 +71,9 @@ async def _schedule(client: Client, instance_id: str, activity: str) -> None:
         await client.schedule_new_orchestration(ORCHESTRATOR, input=plan, instance_id=instance_id)
 
 
-async def _signal(client: Client, run: Run, event: str) -> None:
+async def _signal(client: Client, attempt: Attempt, event: str) -> None:
     with unless_over():
-        await client.raise_orchestration_event(run.attempt_id, event)
+        await client.raise_orchestration_event(attempt.id, event)
 
 
 @contextmanager

@@ -7,9 +7,8 @@ from contextlib import aclosing
 from typing import Any
 
 from toolloop.errors import Stopped
-from toolloop.journal import store
-from toolloop.journal.entries import End
-from toolloop.journal.run import Run
+from toolloop.journal.attempt import Attempt
+from toolloop.journal.store import changes
 
 # About one trip to storage: a read that has just come back knows as much as a new one would.
 _FRESH_SECONDS = 0.01
@@ -18,8 +17,8 @@ _FRESH_SECONDS = 0.01
 class StopCheck:
     """One activity's watch on its attempt. Calls that start together share a read."""
 
-    def __init__(self, run: Run) -> None:
-        self._run = run
+    def __init__(self, attempt: Attempt) -> None:
+        self._end = attempt.end
         self._reading: asyncio.Future[None] | None = None
         self._read_at = float("-inf")
 
@@ -34,12 +33,12 @@ class StopCheck:
 
     async def read(self) -> None:
         """Ask storage now, for the checks that follow."""
-        await self._run.end()
+        await self._end.read()
         self._read_at = time.monotonic()
 
     def check_here(self) -> None:
-        """Raises Stopped if this worker has read or written the end. Nothing can come between it and the next line."""
-        if store.cached(self._run.end_key, End):
+        """Raises Stopped if this worker has read or written the end. It never waits, so a call can follow at once."""
+        if self._end.cached:
             raise Stopped
 
     async def during[T](self, work: Coroutine[Any, Any, T]) -> T:
@@ -54,6 +53,6 @@ class StopCheck:
             await asyncio.gather(working, watching, return_exceptions=True)
 
     async def _watch(self) -> Any:
-        async with aclosing(store.changes([self._run.end_key], float("inf"))) as changes:
-            async for _ in changes:
+        async with aclosing(changes([self._end], float("inf"))) as looks:
+            async for _ in looks:
                 await self.check()

@@ -1,1 +1,1 @@
-"""Tools: how they are declared, offered to the model and executed."""
+"""Tools: how they are declared, loaded and invoked."""

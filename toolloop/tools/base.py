@@ -1,16 +1,18 @@
 """What every tool has, whether it comes from a Python function or an OpenAPI operation."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 from toolloop import jsontext, limits, schemas
 from toolloop.callers import Caller
+from toolloop.concurrency import Once
 from toolloop.errors import ToolError
 from toolloop.jsontext import Json
-from toolloop.lazy import once
+from toolloop.model.deployment import Deployment
+from toolloop.settings import Settings
 
 Callers = Literal["direct", "programs", "both"]
 
@@ -29,9 +31,12 @@ class Policy:
     approver_role: str = ""
     # The setting without which the tool is not offered.
     needs: str = ""
+    # Tries the service behind the tool for `toolloop doctor`, and says what it found.
+    check: "Callable[[ToolCall], Awaitable[str]] | None" = None
 
     @property
     def guarded(self) -> bool:
+        """Whether its calls are marked in the journal before they start."""
         return bool(self.side_effects or self.approval)
 
     @property
@@ -44,6 +49,18 @@ class Policy:
         return self.side_effects if self.approval is None else self.approval
 
 
+class App(Protocol):
+    """What a tool may use of the running app."""
+
+    settings: Settings
+
+    @property
+    def deployment(self) -> Deployment: ...
+
+    def shared[T](self, build: Callable[[Settings], T]) -> T:
+        """The one object that `build` makes for this app, such as a cache or a connection pool."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class ToolCall:
     """What the app knows about a call. A tool gets it through a parameter of this type, which the model never sees."""
@@ -52,8 +69,9 @@ class ToolCall:
     key: str
     run_id: str
     caller: Caller
+    app: App
     # The tools that this run may use.
-    allowed: tuple[str, ...] = ()
+    tools: "Mapping[str, Tool]" = field(default_factory=dict)
     sources: list[tuple[str, str]] = field(default_factory=list)
 
     def cite(self, title: str, url: str) -> None:
@@ -69,7 +87,7 @@ class Tool(ABC):
         self.policy = policy
         # The API that the tool belongs to. With many tools, those in a group are loaded on demand.
         self.group = group
-        self.ready = once(self.build)
+        self.ready = Once(self.build)
 
     def build(self) -> object:
         """Make the schemas and their checkers, which is slow the first time."""

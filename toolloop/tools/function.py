@@ -6,7 +6,7 @@ import inspect
 import json
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
 from typing import (
@@ -30,18 +30,20 @@ from toolloop.tools.base import Callers, Policy, Tool, ToolCall
 if TYPE_CHECKING:
     from pydantic import BaseModel, TypeAdapter
 
-# For one sync tool: enough for the calls that may run at once, and as many again twice over that hang.
+# For one sync tool: enough for the 32 calls that may run at once, and for 64 that hang.
 _THREADS = 96
 
 
 class Declaration(NamedTuple):
     name: str
+    function: Callable[..., Any]
     # The globals of the module that declared it.
     namespace: dict[str, Any]
     # Raises what is wrong with the declaration, so that only this tool is lost.
     make: Callable[[], Tool]
 
 
+# `@tool` may be used anywhere while the app is imported, before there is an app to hand its tools to.
 declared: list[Declaration] = []
 
 
@@ -55,6 +57,7 @@ class Options(TypedDict, total=False):
     role: str
     approver_role: str
     needs: str
+    check: Callable[[ToolCall], Awaitable[str]]
 
 
 @overload
@@ -67,7 +70,9 @@ def tool(function: Callable[..., Any] | None = None, /, *, name: str = "", **opt
 
     def declare(function: Callable[..., Any]) -> Callable[..., Any]:
         called = name or function.__name__
-        declared.append(Declaration(called, namespace, lambda: FunctionTool(function, called, Policy(**options))))
+        declared.append(
+            Declaration(called, function, namespace, lambda: FunctionTool(function, called, Policy(**options)))
+        )
         return function
 
     return declare(function) if function else declare
@@ -116,7 +121,7 @@ class FunctionTool(Tool):
         try:
             typed = self._arguments.model_validate_json(jsontext.dumps(arguments))
         except ValidationError as error:
-            problems = "; ".join(f"{'.'.join(map(str, one['loc']))}: {one['msg']}" for one in error.errors()[:5])
+            problems = "; ".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()[:5])
             raise ToolError("invalid_arguments", f"Wrong arguments for {self.name}: {problems}.") from None
         keywords = {name.removeprefix("argument_"): value for name, value in typed}
         bound = partial(self._function, **keywords, **dict.fromkeys(self._context_names, call))

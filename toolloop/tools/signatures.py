@@ -37,9 +37,9 @@ def _type(node: Any, root: Json, depth: int) -> str:
         )
     kind = node.get("type")
     if isinstance(kind, list):
-        return " | ".join(_type({**node, "type": one}, root, depth) for one in kind)
+        return " | ".join(_type({**node, "type": member}, root, depth) for member in kind)
     if kind == "array":
         return f"list[{_type(node.get('items'), root, depth - 1)}]"
     if properties := node.get("properties") if kind == "object" else None:
-        return "{" + ", ".join(f'"{name}": {_type(one, root, depth - 1)}' for name, one in properties.items()) + "}"
+        return "{" + ", ".join(f'"{name}": {_type(entry, root, depth - 1)}' for name, entry in properties.items()) + "}"
     return "dict" if kind == "object" else _PYTHON_TYPES.get(str(kind), "Any")

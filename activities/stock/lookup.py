@@ -1,0 +1,166 @@
+"""A figure for a SKU, from an HTTP endpoint, a file or a blob."""
+
+import asyncio
+import hashlib
+import importlib
+import time
+from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO, TYPE_CHECKING
+from urllib.parse import parse_qs, quote, urlsplit
+
+from activities.stock import limits
+from activities.stock.numbers import parse_units
+from toolloop import ToolError, ToolUnavailable, web
+from toolloop.concurrency import Once
+from toolloop.entra import STORAGE_SCOPE
+from toolloop.errors import SettingsError
+from toolloop.limits import TOOL_RESPONSE_BYTES
+from toolloop.settings import Settings
+
+if TYPE_CHECKING:
+    from activities.stock.figures import Figures
+
+SAMPLE = "sample"
+_SAMPLE_FILE = Path(__file__).with_name("sample.csv")
+
+
+class Source:
+    def __init__(self, settings: Settings, prefix: str, column: str) -> None:
+        self._settings = settings
+        self._import_reader = Once(lambda: importlib.import_module("activities.stock.figures"))
+        self.setting = f"{prefix}_SOURCE"
+        self._prefix = prefix
+        self._column = column
+        self._service = f"The {prefix.lower()} source"
+        self._table: Figures | ToolError | None = None
+        self._version = ""
+        self._etag = ""
+        self._checked_at = float("-inf")
+        self._lock = asyncio.Lock()
+        self._reading: asyncio.Task[None] | None = None
+
+    async def units(self, sku: str) -> int | float:
+        if "{sku}" in self._settings.text(self.setting):
+            return await self._ask_endpoint(sku)
+        return await asyncio.to_thread((await self.table()).units, sku)
+
+    async def check(self) -> str:
+        try:
+            if "{sku}" not in (source := self._settings.text(self.setting)):
+                return f"{len(await self.table())} SKUs{' of sample data' * (source.lower() == SAMPLE)}."
+            return f"The endpoint gives {await self.units('sku_123')} for sku_123."
+        except ToolError as error:
+            if error.code != "unknown_sku":
+                raise
+            return "The endpoint answers 404 for sku_123; ask about one of your own SKUs to confirm the path."
+
+    async def table(self) -> "Figures":
+        """The file as it is now. Lookups that arrive together share one check for a change."""
+        asked_at = time.monotonic()
+        async with self._lock:
+            if self._checked_at <= asked_at:
+                started_at = time.monotonic()
+                await self._refresh(self._settings.text(self.setting))
+                self._checked_at = started_at
+        if isinstance(self._table, ToolError):
+            raise ToolError(self._table.code, self._table.message)
+        assert self._table is not None
+        return self._table
+
+    async def _ask_endpoint(self, sku: str) -> int | float:
+        unknown = ToolError("unknown_sku", f"There is no SKU {sku!r}.")
+        # These would name another path, however they were encoded.
+        if sku.strip() in ("", ".", ".."):
+            raise unknown
+        reply = await self._get(self._settings.text(self.setting).replace("{sku}", quote(sku, safe="")))
+        if reply.status == 404:
+            raise unknown
+        body = reply.json()
+        if not isinstance(body, dict) or self._column not in body:
+            raise ToolError("bad_source", f"{self._service} answered without {self._column}.")
+        try:
+            return parse_units(body[self._column])
+        except ValueError:
+            raise ToolError("bad_source", f"{self._service} gave no number for {self._column}.") from None
+
+    async def _refresh(self, source: str) -> None:
+        await self._import_reader()
+        if self._reading and not self._reading.done():
+            await asyncio.shield(self._reading)
+        if not web.is_http(source):
+            path = _SAMPLE_FILE if source.lower() == SAMPLE else self._settings.path(source)
+            await self._read(lambda: self._read_file(path))
+            return
+        reply = await self._get(source, {"If-None-Match": self._etag} if self._etag else {}, limits.SOURCE_FILE_BYTES)
+        if reply.status != 304:
+            # The reading thread takes the only reference to the body, so that it can free it before parsing.
+            bodies, etag = [reply.ok().body], reply.headers.get("etag", "")
+            del reply
+            await self._read(lambda: self._read_download(bodies.pop(), etag))
+
+    async def _read(self, work: Callable[[], None]) -> None:
+        """A large file can outlast a lookup's timeout. Its reading goes on, and the retry waits for it."""
+        self._reading = asyncio.create_task(asyncio.to_thread(work))
+        await asyncio.shield(self._reading)
+
+    def _read_download(self, body: bytes, etag: str) -> None:
+        if (version := hashlib.sha256(body).hexdigest()) != self._version:
+            try:
+                with TemporaryFile() as file:
+                    file.write(body)
+                    del body
+                    self._parse(file, version)
+            except OSError as error:
+                raise ToolUnavailable(f"The file in {self.setting} cannot be stored: {error.strerror}.") from None
+        self._etag = etag
+
+    def _read_file(self, path: Path) -> None:
+        try:
+            if path.stat().st_size > (limit := limits.SOURCE_FILE_BYTES):
+                raise SettingsError(f"The file in {self.setting} is over the limit of {limit // limits.MB} MB.")
+            if (version := _file_version(path)) != self._version:
+                with path.open("rb") as file:
+                    self._parse(file, version)
+                if _file_version(path) != version:
+                    raise ToolUnavailable(f"The file in {self.setting} changed while it was read.")
+        except OSError as error:
+            raise SettingsError(f"The file in {self.setting} cannot be read: {error.strerror}.") from None
+
+    def _parse(self, file: IO[bytes], version: str) -> None:
+        """A bad file is remembered too, so that a wave of lookups does not parse it again for each."""
+        from activities.stock.figures import Figures
+        from activities.stock.table import Column
+
+        setting = f"{self._prefix}_REPEATS"
+        repeats = self._settings.text(setting) and self._settings.choice(setting, ("sum", "same"))
+        # The old table goes first, to make room for the new one.
+        self._table, self._version, self._etag = None, "", ""
+        try:
+            self._table = Figures(file, Column(self._column, setting, repeats))
+        except ToolError as error:
+            # A copy, because the error's traceback holds what was read.
+            self._table = ToolError(error.code, error.message)
+        self._version = version
+
+    async def _get(
+        self, url: str, headers: dict[str, str] | None = None, max_bytes: int = TOOL_RESPONSE_BYTES
+    ) -> web.Reply:
+        headers, scope, parts = dict(headers or {}), self._settings.text(f"{self._prefix}_SCOPE"), urlsplit(url)
+        if header := self._settings.text(f"{self._prefix}_AUTH_HEADER"):
+            name, colon, value = header.partition(":")
+            if not colon:
+                raise SettingsError(f"{self._prefix}_AUTH_HEADER must read `Header-Name: value`.")
+            headers[name.strip()] = value.strip()
+        elif (parts.hostname or "").endswith(".blob.core.windows.net") and "sig" not in parse_qs(parts.query):
+            scope = scope or STORAGE_SCOPE
+        if scope == STORAGE_SCOPE:
+            # Blob storage takes a token only with a version.
+            headers["x-ms-version"] = "2023-11-03"
+        return await web.fetch(self._service, "GET", url, headers=headers, scope=scope, max_bytes=max_bytes)
+
+
+def _file_version(path: Path) -> str:
+    status = path.stat()
+    return f"{status.st_mtime_ns}/{status.st_ctime_ns}/{status.st_size}"

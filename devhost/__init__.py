@@ -1,1 +1,0 @@
-"""The `toolloop` command, the local host and the demo model. Never deployed."""

@@ -1,3 +1,0 @@
-from devhost.cli import main
-
-main()

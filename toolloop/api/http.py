@@ -1,0 +1,99 @@
+"""What every route shares: who is calling, and how answers and refusals are written."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+import azure.functions as func
+import msgspec
+
+from toolloop import callers, jsontext, redaction
+from toolloop.api import bodies
+from toolloop.api.documents import Error, ErrorDocument
+from toolloop.api.operations import Operation
+from toolloop.callers import Caller
+from toolloop.errors import Refusal, SettingsError
+from toolloop.journal.attempt import Attempt
+from toolloop.runs.orchestrations import Client
+from toolloop.runtime import Runtime
+
+_HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+# Every other refusal is a conflict, 409. A wrong setting is not a 5xx, which a flow would keep retrying.
+_STATUSES = {"invalid_request": 400, "not_signed_in": 401, "role_required": 403, "not_found": 404}
+_STATUSES |= {"length_required": 411, "too_large": 413, "not_configured": 424, "queue_full": 429, "unavailable": 503}
+
+type Handler = Callable[[Request], Awaitable[func.HttpResponse]]
+
+
+@dataclass(frozen=True)
+class Request:
+    runtime: Runtime
+    http: func.HttpRequest
+    caller: Caller
+    client: Client
+
+    def body[T: msgspec.Struct](self, kind: type[T]) -> T:
+        data = self.http.get_body()
+        if not data and _body_was_dropped(self.http, kind):
+            reason = "Azure Functions drops a body without Content-Length, such as a chunked one"
+            raise Refusal("length_required", f"{reason}. Send the body whole, with that header.")
+        return bodies.read_body(data, kind)
+
+    def query[T: msgspec.Struct](self, kind: type[T]) -> T:
+        return bodies.read_fields(self.http.params, kind)
+
+    def path(self, name: str) -> str:
+        return self.http.route_params.get(name) or ""
+
+    async def own_run(self) -> Attempt:
+        attempt = await self.runtime.journal.run(self.path("run_id"))
+        if attempt is None or attempt.caller.owner != self.caller.owner:
+            raise not_found("run")
+        return attempt
+
+    @property
+    def origin(self) -> str:
+        """The address by which the caller reached the app. Azure's front end may have taken off the TLS."""
+        url = urlsplit(self.http.url)
+        secure = url.scheme == "https" or self.http.headers.get("x-forwarded-proto", "").startswith("https")
+        public = self.runtime.settings.url("TOOLLOOP_PUBLIC_URL")
+        return public or f"{'https' if secure else 'http'}://{url.netloc}"
+
+
+def not_found(what: str) -> Refusal:
+    """Also the answer for what belongs to someone else."""
+    return Refusal("not_found", f"There is no such {what}.")
+
+
+def respond(document: object, status: int = 200, headers: dict[str, str] | None = None) -> func.HttpResponse:
+    all_headers = _HEADERS | {"Content-Type": "application/json; charset=utf-8"} | (headers or {})
+    return func.HttpResponse(
+        msgspec.json.encode(document), status_code=status, headers=all_headers, mimetype="application/json"
+    )
+
+
+async def handle(
+    handler: Handler, operation: Operation, runtime: Runtime, http: func.HttpRequest, client: Client
+) -> func.HttpResponse:
+    try:
+        caller = Caller() if operation.open else callers.identify(http.headers, runtime.settings)
+        return await handler(Request(runtime, http, caller, client))
+    except (Refusal, SettingsError) as refusal:
+        message = redaction.redact(refusal.message) if isinstance(refusal, SettingsError) else refusal.message
+        return _error(refusal.code, message)
+    except Exception as error:
+        redaction.log_exception(f"{operation.name} failed.", error)
+        return _error("unavailable", "The app could not handle the request; its log has the details.")
+
+
+def _body_was_dropped(http: func.HttpRequest, kind: type[msgspec.Struct]) -> bool:
+    if "chunked" in http.headers.get("transfer-encoding", "").lower():
+        return True
+    # HTTP/2 streams a body with neither header, which shows only where a body is needed.
+    return "content-length" not in http.headers and any(field.required for field in msgspec.structs.fields(kind))
+
+
+def _error(code: str, message: str) -> func.HttpResponse:
+    status = _STATUSES.get(code, 409)
+    headers = {"Retry-After": "10"} if status in (429, 503) else {}
+    return respond(ErrorDocument(Error(code, jsontext.encodable(message))), status, headers)

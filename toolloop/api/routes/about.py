@@ -1,0 +1,46 @@
+"""What the app says about itself."""
+
+import asyncio
+
+import azure.functions as func
+
+from toolloop.api import console, description
+from toolloop.api.documents import HealthDocument, ToolDocument, ToolsDocument
+from toolloop.api.http import Request, respond
+from toolloop.concurrency import set_up
+from toolloop.tools.base import Tool
+
+
+async def list_tools(request: Request) -> func.HttpResponse:
+    toolbox = request.runtime.toolbox
+    await toolbox.ready()
+    tools = toolbox.allowed(request.caller).values()
+    return respond(
+        ToolsDocument(await set_up(lambda: list(map(_describe, tools))), toolbox.problems, request.caller.id)
+    )
+
+
+async def get_openapi(_: Request) -> func.HttpResponse:
+    return respond(await set_up(description.openapi))
+
+
+async def get_health(_: Request) -> func.HttpResponse:
+    return respond(HealthDocument("ok"))
+
+
+async def get_console(_: Request) -> func.HttpResponse:
+    page, headers = await asyncio.to_thread(console.page)
+    return func.HttpResponse(page, headers=headers, mimetype="text/html")
+
+
+def _describe(tool: Tool) -> ToolDocument:
+    policy = tool.policy
+    return ToolDocument(
+        name=tool.name,
+        description=tool.description,
+        parameters=tool.parameters,
+        returns=tool.returns,
+        callers=policy.callers,
+        side_effects=policy.side_effects,
+        approval="by_rule" if callable(policy.approval) else "always" if policy.needs_approval({}) else "never",
+    )

@@ -1,0 +1,103 @@
+"""Starting, following, cancelling and resuming runs."""
+
+import hmac
+import time
+
+import azure.functions as func
+
+from toolloop import jsontext, limits
+from toolloop.api import asking, bodies, timeline, views
+from toolloop.api.documents import ResultQuery, RunRequest, StepsQuery, WaitRequest
+from toolloop.api.http import Request, not_found, respond
+from toolloop.journal.attempt import Attempt
+from toolloop.runs import admission, orchestrations
+
+_STATUS_CODES = {"completed": 200, "refused": 200, "failed": 422, "cancelled": 422}
+
+
+async def start_run(request: Request, detach: bool = False) -> func.HttpResponse:
+    asked = _read_run_request(request)
+    attempt = await asking.ask(request.runtime, request.client, asked, request.caller)
+    if detach or asked.detach:
+        location = {"Location": _location(request, attempt, asked.return_on_approval)}
+        return respond(await views.run_document(attempt), 201, location)
+    return await _answer(request, attempt, asked.wait, asked.return_on_approval)
+
+
+async def detach_run(request: Request) -> func.HttpResponse:
+    return await start_run(request, detach=True)
+
+
+async def get_run(request: Request) -> func.HttpResponse:
+    return respond(await views.run_document(await _reconciled(request, await request.own_run())))
+
+
+async def get_result(request: Request) -> func.HttpResponse:
+    attempt = await request.runtime.journal.run(request.path("run_id"))
+    if attempt is None or not hmac.compare_digest(
+        request.http.params.get("token", "").encode(), attempt.token.encode()
+    ):
+        raise not_found("run")
+    return await _answer(request, await _reconciled(request, attempt), 0, request.query(ResultQuery).return_on_approval)
+
+
+async def wait_for_run(request: Request) -> func.HttpResponse:
+    attempt = await request.own_run()
+    return await _wait(request, attempt, request.body(WaitRequest))
+
+
+async def get_steps(request: Request) -> func.HttpResponse:
+    attempt, query = await request.own_run(), request.query(StepsQuery)
+    return respond(await timeline.follow(await _reconciled(request, attempt), query))
+
+
+async def cancel_run(request: Request) -> func.HttpResponse:
+    attempt = await request.own_run()
+    await orchestrations.cancel(request.client, attempt)
+    return respond(await views.run_document(attempt))
+
+
+async def resume_run(request: Request) -> func.HttpResponse:
+    """A run that is already going, or has its answer, is just waited for: flows repeat POSTs."""
+    attempt, asked = await request.own_run(), request.body(WaitRequest)
+    end = await orchestrations.reconcile(request.client, attempt)
+    if end and not end.outcome.answered:
+        attempt = await admission.readmit(attempt, end, request.caller)
+    return await _wait(request, attempt, asked)
+
+
+def _read_run_request(request: Request) -> RunRequest:
+    asked = request.body(RunRequest)
+    if header := request.http.headers.get("idempotency-key", "").strip():
+        if asked.idempotency_key not in ("", header):
+            raise bodies.invalid("idempotency_key and the Idempotency-Key header differ; send one of them.")
+        if len(header) > limits.ID_CHARS:
+            raise bodies.invalid(f"Idempotency-Key is over the limit of {limits.ID_CHARS} characters.")
+        asked.idempotency_key = jsontext.encodable(header)
+    return asked
+
+
+async def _reconciled(request: Request, attempt: Attempt) -> Attempt:
+    await orchestrations.reconcile(request.client, attempt)
+    return attempt
+
+
+async def _wait(request: Request, attempt: Attempt, asked: WaitRequest) -> func.HttpResponse:
+    on_approval = attempt.request.return_on_approval if asked.return_on_approval is None else asked.return_on_approval
+    return await _answer(request, await _reconciled(request, attempt), asked.wait, on_approval)
+
+
+async def _answer(request: Request, attempt: Attempt, seconds: float, on_approval: bool) -> func.HttpResponse:
+    if seconds:
+        await views.wait(attempt, seconds, on_approval)
+    document = await views.run_document(attempt)
+    if status := 200 if on_approval and document.approvals else _STATUS_CODES.get(document.status):
+        return respond(document, status)
+    # Each poll can count against a flow's quota, so they thin out as the run grows old.
+    pause = round(min(max((time.time() - attempt.admission.at) / 10, 1), 60))
+    return respond(document, 202, {"Location": _location(request, attempt, on_approval), "Retry-After": str(pause)})
+
+
+def _location(request: Request, attempt: Attempt, on_approval: bool) -> str:
+    query = f"token={attempt.token}{'&return_on_approval=true' * on_approval}"
+    return f"{request.origin}/api/runs/{attempt.run_id}/result?{query}"

@@ -1,0 +1,138 @@
+"""Registering the loop's functions on a Functions app: HTTP routes, timers, the orchestrator and the activities."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+import azure.durable_functions as df
+import azure.functions as func
+
+from toolloop import contracts, redaction, template
+from toolloop.api import asking, bodies, callbacks, http, views
+from toolloop.api.documents import RunDocument, RunRequest
+from toolloop.api.operations import OPERATIONS, Operation
+from toolloop.api.routes import about, approvals, conversations, runs
+from toolloop.callers import Caller
+from toolloop.contracts import Plan, Task
+from toolloop.journal.attempt import Attempt
+from toolloop.journal.store import patiently
+from toolloop.loop import model_step, program_step, steps, tool_activity, turns
+from toolloop.runs import erasure, orchestrations
+from toolloop.runs.orchestrations import Client
+from toolloop.runtime import Runtime
+from toolloop.settings import Settings
+from toolloop.tools import loading
+from toolloop.tools.toolbox import Toolbox
+
+type Activity[Given] = Callable[[Given, Attempt, Task], Awaitable[Plan]]
+
+
+def register(
+    app: func.FunctionRegister, tools: ModuleType | None = None, orchestrator: Callable[..., Any] | None = None
+) -> "Toolloop":
+    """Add the loop to an app. `tools` is the package whose files declare tools; see docs/your-app.md."""
+    loop = Toolloop(tools)
+    loop.functions.orchestration_trigger("context", contracts.ORCHESTRATOR)(orchestrator or template.orchestrator())
+    app.register_functions(loop.functions)
+    # The local host finds the loop here.
+    vars(app)["toolloop"] = loop
+    return loop
+
+
+class Toolloop:
+    def __init__(self, package: ModuleType | None) -> None:
+        self.functions = df.Blueprint()
+        with_runtime: dict[str, Activity[Runtime]] = {
+            contracts.CALL_MODEL: partial(steps.take_step, model_step.call_model),
+            contracts.RUN_PROGRAM: partial(steps.take_step, program_step.run_program),
+            contracts.CALL_TOOL: tool_activity.call_tool,
+            contracts.DELIVER_CALLBACK: callbacks.deliver_callback,
+        }
+        with_client = {contracts.AWAIT_TURN: turns.await_turn, contracts.CLOSE_RUN: turns.close_run}
+        timers = {"tidy_up": ("0 */10 * * * *", self._tidy_up), "expire_conversations": ("0 35 * * * *", self._expire)}
+        names = [contracts.ORCHESTRATOR, *with_runtime, *with_client, *timers, *OPERATIONS]
+        self._tools = loading.load(package, Settings(), names)
+        self.configure({})
+        with_runtime |= dict.fromkeys(sorted(self.runtime.toolbox.with_own_activity), tool_activity.call_tool)
+        for name, activity in with_runtime.items():
+            self._add_activity(name, activity)
+        for name, client_activity in with_client.items():
+            self._add_activity_with_client(name, client_activity)
+        for name, (schedule, job) in timers.items():
+            self._add_timer(name, schedule, job)
+        for operation in OPERATIONS.values():
+            self._add_route(operation)
+
+    def configure(self, overrides: Mapping[str, str]) -> None:
+        """Build the runtime afresh, with these settings in front of the environment."""
+        settings = Settings(overrides)
+        self.runtime = Runtime(settings, Toolbox(settings, *self._tools))
+
+    async def start(self, client: Client, message: str, *, caller: Caller | None = None, **fields: Any) -> RunDocument:
+        """Start a run from a trigger of your own. `fields` are those of POST /api/runs, such as `idempotency_key`."""
+        asked = bodies.read_object({"message": message, **fields}, RunRequest)
+        return await views.run_document(await asking.ask(self.runtime, client, asked, caller or Caller()))
+
+    async def _tidy_up(self, client: Client) -> None:
+        await erasure.sweep_erased(client, self.runtime.journal)
+        await orchestrations.close_abandoned(client, self.runtime.journal)
+
+    async def _expire(self, client: Client) -> None:
+        if days := self.runtime.settings.number("TOOLLOOP_RETENTION_DAYS"):
+            await erasure.expire(client, self.runtime.journal, days * 24 * 3600)
+
+    # The worker's indexer takes a bare `dict` as a binding's annotation, and nothing more precise.
+    def _add_activity(self, name: str, activity: Activity[Runtime]) -> None:
+        async def bound(task: dict) -> dict:  # type: ignore[type-arg]
+            return await self._perform(partial(activity, self.runtime), task)
+
+        self.functions.activity_trigger("task")(_named(bound, name))
+
+    def _add_activity_with_client(self, name: str, activity: Activity[Client]) -> None:
+        async def bound(task: dict, client: df.DurableFunctionsClient) -> dict:  # type: ignore[type-arg]
+            return await self._perform(partial(activity, client), task)
+
+        self.functions.activity_trigger("task")(self.functions.durable_client_input("client")(_named(bound, name)))
+
+    def _add_timer(self, name: str, schedule: str, job: Callable[[Client], Awaitable[None]]) -> None:
+        async def bound(timer: func.TimerRequest, client: df.DurableFunctionsClient) -> None:
+            try:
+                await job(client)
+            except Exception as error:
+                redaction.log_exception(f"{name} failed; it runs again on its schedule.", error)
+
+        trigger = self.functions.timer_trigger("timer", schedule)
+        trigger(self.functions.durable_client_input("client")(_named(bound, name)))
+
+    def _add_route(self, operation: Operation) -> None:
+        handler = (vars(about) | vars(approvals) | vars(conversations) | vars(runs))[operation.name]
+
+        async def bound(req: func.HttpRequest, client: df.DurableFunctionsClient) -> func.HttpResponse:
+            return await http.handle(handler, operation, self.runtime, req, client)
+
+        level = func.AuthLevel.ANONYMOUS if operation.open else func.AuthLevel.FUNCTION
+        route = self.functions.route(operation.route, methods=[operation.method], auth_level=level)
+        route(self.functions.durable_client_input("client")(_named(bound, operation.name)))
+
+    async def _perform(self, activity: Callable[[Attempt, Task], Awaitable[Plan]], given: Any) -> dict[str, Any]:
+        task: Task = given
+        attempt_id = task.pop("attempt")
+        task.pop("crashes", None)
+
+        async def perform() -> Plan:
+            # There is no attempt once its conversation has been deleted.
+            attempt = await self.runtime.journal.attempt(attempt_id)
+            return await activity(attempt, task) if attempt else {}
+
+        try:
+            return dict(await patiently(perform))
+        except Exception as error:
+            redaction.log_exception(f"The activity {task['activity']} crashed.", error)
+        # What an activity raises goes into the history, so it says nothing that could be secret.
+        raise RuntimeError("The activity crashed; the app's log has the details.")
+
+
+def _named[F: Callable[..., Any]](function: F, name: str) -> F:
+    function.__name__ = name
+    return function

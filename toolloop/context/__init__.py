@@ -1,0 +1,1 @@
+"""What the model is shown: the conversation so far, its summary, and the tools."""

@@ -1,0 +1,1 @@
+"""The `toolloop` command, the local host and the demo model. A deployed app never imports it."""

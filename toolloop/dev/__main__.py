@@ -1,0 +1,3 @@
+from toolloop.dev.cli import main
+
+main()

@@ -1,0 +1,124 @@
+"""The `toolloop` command. Each subcommand imports only what it needs."""
+
+import argparse
+import asyncio
+import json
+import logging
+import os
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+from toolloop.dev import environment
+from toolloop.errors import Failure
+
+
+def main() -> NoReturn:
+    status = _run(_parser().parse_args())
+    sys.stdout.flush()
+    # Everything is closed by now. A normal exit would wait for a hung tool's thread, and can abort when a native
+    # thread of obstore or monty is still winding down.
+    os._exit(status)
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    # gRPC would otherwise write notes of its own when the sandbox starts a worker.
+    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
+    logging.basicConfig(format="%(levelname)s %(name)s %(message)s")
+    try:
+        environment.load_settings_file()
+        return int(asyncio.run(arguments.command(arguments)))
+    except Failure as failure:
+        print(f"toolloop: {failure.message}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="toolloop", description="A durable tool loop for Azure OpenAI.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    local = argparse.ArgumentParser(add_help=False)
+    local.add_argument("--data", type=Path, default=Path(".toolloop"), metavar="DIR", help="default: .toolloop")
+
+    init = commands.add_parser("init", help="write an app of your own, or bring one up to this release")
+    init.add_argument("folder", type=Path, metavar="DIR")
+    init.set_defaults(command=_init)
+
+    ask = commands.add_parser("ask", parents=[local], help="ask one question")
+    ask.add_argument("question")
+    ask.add_argument("--conversation", default="", metavar="ID", help="continue this conversation")
+    ask.add_argument("--json", action="store_true", help="print the whole run document")
+    ask.add_argument("--url", help="ask a running or deployed app")
+    ask.add_argument("--key", default="", help="that app's host key")
+    ask.set_defaults(command=_ask)
+
+    serve = commands.add_parser("serve", parents=[local], help="run the local host on 127.0.0.1")
+    serve.add_argument("--port", type=int, default=7071, help="default: 7071")
+    serve.add_argument("--key", default="", help="require this host key, as a deployed app does")
+    serve.add_argument("--azure-storage", action="store_true", help="keep the journal in AzureWebJobsStorage")
+    serve.set_defaults(command=_serve)
+
+    commands.add_parser("doctor", help="check each setting against its service").set_defaults(command=_doctor)
+
+    connector = commands.add_parser("connector", help="write the Power Platform connector for an app")
+    connector.add_argument("host", help="such as your-app.azurewebsites.net")
+    connector.add_argument("--out", type=Path, metavar="FILE", help="write it here in UTF-8; default: print it")
+    connector.set_defaults(command=_connector)
+    return parser
+
+
+async def _init(arguments: argparse.Namespace) -> int:
+    from toolloop.dev.init import write_app
+
+    print(*write_app(arguments.folder), sep="\n")
+    return 0
+
+
+async def _ask(arguments: argparse.Namespace) -> int:
+    from toolloop.dev.ask import ask, say
+
+    question = (arguments.question, arguments.conversation, arguments.json)
+    if arguments.url:
+        return await ask(arguments.url, arguments.key, *question)
+    from toolloop.dev import host
+
+    # The steps say the same as the audit records.
+    logging.getLogger("toolloop.audit").disabled = True
+    async with host.running(arguments.data, say) as url:
+        return await ask(url, "", *question)
+
+
+async def _serve(arguments: argparse.Namespace) -> int:
+    from toolloop.dev import host
+    from toolloop.dev.ask import say
+
+    stopped = asyncio.Event()
+    with suppress(NotImplementedError):
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopped.set)
+    async with host.running(arguments.data, say, arguments.port, arguments.key, arguments.azure_storage) as url:
+        print(f"Listening on {url}; the console is at {url}/api/console", flush=True)
+        await stopped.wait()
+    return 0
+
+
+async def _doctor(_: argparse.Namespace) -> int:
+    from toolloop.dev.doctor import examine
+
+    return await examine()
+
+
+async def _connector(arguments: argparse.Namespace) -> int:
+    from toolloop.dev.connector import definition
+
+    text = json.dumps(definition(arguments.host), indent=2)
+    if arguments.out is None:
+        print(text)
+        return 0
+    try:
+        arguments.out.write_bytes(f"{text}\n".encode())
+    except OSError as error:
+        raise Failure("not_written", f"{arguments.out} cannot be written: {error.strerror}.") from None
+    return 0

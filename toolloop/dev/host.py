@@ -1,0 +1,70 @@
+"""The local host: the app's own functions, with no Azure, Docker or Core Tools."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+
+from cronsim import CronSim
+
+from toolloop.dev import demo_model, environment, routes, sidecar
+from toolloop.dev.database import Database
+from toolloop.dev.engine import Engine
+from toolloop.dev.functions import Function, Functions
+from toolloop.errors import SettingsError
+from toolloop.journal import location
+from toolloop.model import target
+from toolloop.settings import Settings
+
+_SOURCES = ("INVENTORY_SOURCE", "DEMAND_SOURCE")
+
+
+@asynccontextmanager
+async def running(
+    data: Path,
+    say: Callable[[str], None],
+    port: int = 0,
+    key: str = "",
+    azure_storage: bool = False,
+    settings: Mapping[str, str] | None = None,
+) -> AsyncIterator[str]:
+    """Run the app until the block ends, and give its base URL. Runs that a stop interrupted go on at the next start."""
+    async with AsyncExitStack() as stack:
+        database = Database(data)
+        stack.push_async_callback(database.close)
+        app, loop = environment.load_app(say)
+        overrides = {location.FOLDER_SETTING: "" if azure_storage else str(data / "journal"), **(settings or {})}
+        given, needed = Settings(overrides), {tool.policy.needs for tool in loop.runtime.toolbox.tools.values()}
+        if sampled := [name for name in _SOURCES if name in needed and given.text(name).lower() in ("", "sample")]:
+            overrides |= dict.fromkeys(sampled, "sample")
+            say(f"Using sample data for {' and '.join(sampled)}.")
+        if not target.is_set(given):
+            demo, demo_url = await routes.listen(demo_model.handle, 0)
+            stack.push_async_callback(demo.cleanup)
+            overrides |= {"OPENAI_BASE_URL": demo_url, "OPENAI_MODEL": demo_model.NAME, "OPENAI_API_KEY": ""}
+            say("Using the rule-based demo model: no model is set.")
+        loop.configure(overrides)
+        stack.push_async_callback(loop.runtime.close)
+        functions = Functions(app)
+        engine = Engine(functions, database)
+        engine_server, engine_port = await sidecar.serve(engine)
+        stack.push_async_callback(engine_server.stop, None)
+        stack.push_async_callback(engine.shut_down)
+        functions.connect(engine_port)
+        await engine.recover()
+        try:
+            server, url = await routes.listen(routes.Router(functions, key).handle, port)
+        except OSError as error:
+            raise SettingsError(f"Port {port} cannot be used ({error.strerror}); choose another with --port.") from None
+        stack.push_async_callback(server.cleanup)
+        for timer in functions.triggered_by("timerTrigger"):
+            stack.callback(asyncio.create_task(_keep_time(functions, timer)).cancel)
+        yield url
+
+
+async def _keep_time(functions: Functions, timer: Function) -> None:
+    while True:
+        now = datetime.now(UTC)
+        await asyncio.sleep((next(CronSim(timer.trigger["schedule"], now)) - now).total_seconds())
+        await functions.invoke(timer, None)

@@ -1,0 +1,168 @@
+"""Where everything lies in the journal.
+
+A conversation is a row of numbered attempts, each of which is one orchestration. A run is one or more attempts in a
+row that share their steps. The number of its first attempt is the run's turn.
+"""
+
+import hashlib
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from cachetools import LRUCache
+
+from toolloop.callers import Caller
+from toolloop.concurrency import in_parallel
+from toolloop.journal import entries
+from toolloop.journal.entries import Admission, Call, End, Entry, Request, Result, Step
+from toolloop.journal.store import CONVERSATIONS, Cell, Folder, Store, Unreadable
+
+_ID = re.compile(r"([0-9a-f]{24})-([1-9][0-9]{0,8})")
+
+
+def digest(*parts: str) -> str:
+    return hashlib.sha256("".join(f"{len(part)}:{part}" for part in parts).encode()).hexdigest()[:40]
+
+
+def call_id(step: int, index: int) -> str:
+    """Names a call within its run. It is also the id of the call's approval."""
+    return f"{step}-{index}"
+
+
+class Journal:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.heads = Folder(store, "heads", entries.Head)
+        self.fingerprints = Folder(store, "keys", entries.Fingerprint)
+        self.callbacks = Folder(store, "callbacks", entries.Callback)
+        self.erased = Folder(store, "erased", entries.Erased)
+        self.unsupported = Folder(store, "deployments", entries.Unsupported)
+        # The last attempt number that this worker saw, by conversation uid: a place to start looking.
+        self.last_numbers: LRUCache[str, int] = LRUCache(10_000)
+
+    def head(self, caller: Caller, conversation_id: str) -> Cell[entries.Head]:
+        return self.heads[digest(caller.owner, conversation_id)]
+
+    def head_of(self, note: entries.Erased) -> Cell[entries.Head]:
+        return Cell(self.store, note.head_key, entries.Head)
+
+    async def attempt(self, attempt_id: str) -> "Attempt | None":
+        found = _ID.match(attempt_id)
+        return await Conversation(self, found[1]).attempt(int(found[2])) if found else None
+
+    async def run(self, run_id: str) -> "Attempt | None":
+        """The run's latest attempt, unless its conversation has been deleted."""
+        first = await self.attempt(run_id)
+        if first is None or first.run_id != run_id:
+            return None
+        # The head is never cached, so this sees a deletion by another worker.
+        head = await self.head(first.caller, first.request.conversation_id).read()
+        return await first.latest() if head and head.uid == first.conversation.uid else None
+
+
+@dataclass
+class Conversation:
+    journal: Journal
+    uid: str
+
+    def __post_init__(self) -> None:
+        self.admissions = self.folder("slots", Admission)
+        self.ends = self.folder("ends", End)
+        self.search_starts = self.folder("keys", entries.SearchStart)
+
+    def folder[E: Entry](self, name: str, kind: type[E]) -> Folder[E]:
+        return Folder(self.journal.store, f"{CONVERSATIONS}/{self.uid}/{name}".rstrip("/"), kind)
+
+    async def attempt(self, number: int) -> "Attempt | None":
+        admission = await self.admissions[number].read()
+        if admission is None or admission.closes_conversation:
+            return None
+        first = admission if admission.request else await self.admissions[admission.turn].read()
+        return Attempt(self, number, admission, first.request) if first and first.request else None
+
+    async def runs(self, first: int, last: int) -> "list[Attempt]":
+        """The runs that have these attempt numbers, each at its last attempt among them."""
+        attempts = await in_parallel(self.attempt, range(first, last + 1))
+        return list({attempt.turn: attempt for attempt in attempts if attempt}.values())
+
+    async def last_number(self) -> int:
+        known = self.journal.last_numbers
+        known[self.uid] = number = await self.admissions.last_number(known.get(self.uid, 0))
+        return number
+
+    async def clear(self, *, keep_ends: bool) -> None:
+        everything = self.folder("", Entry)
+        names = [name for name in await everything.listing() if not (keep_ends and name.startswith("ends/"))]
+        await in_parallel(lambda name: everything[name].remove(), names)
+
+
+class Attempt:
+    """One attempt at a run. The steps, and all that belongs to their calls, are shared by the run's attempts."""
+
+    def __init__(self, conversation: Conversation, number: int, admission: Admission, request: Request) -> None:
+        self.conversation, self.number, self.admission, self.request = conversation, number, admission, request
+        self.turn, self.caller = admission.turn, admission.caller
+        self.id, self.run_id = f"{conversation.uid}-{number}", f"{conversation.uid}-{self.turn}"
+        self.end = conversation.ends[number]
+        self.callback = conversation.journal.callbacks[self.run_id]
+        self.steps = conversation.folder(f"{self.turn}/steps", Step)
+        # These are by `call_id`.
+        self.results = conversation.folder(f"{self.turn}/results", Result)
+        self.started = conversation.folder(f"{self.turn}/started", entries.Started)
+        self.overdue = conversation.folder(f"{self.turn}/overdue", entries.Started)
+        self.operations = conversation.folder(f"{self.turn}/operations", entries.Operation)
+        self.approvals = conversation.folder(f"{self.turn}/approvals", entries.Approval)
+        self.decisions = conversation.folder(f"{self.turn}/decisions", entries.Decision)
+
+    @property
+    def token(self) -> str:
+        """Opens the run's Location."""
+        return digest(self.request.seed, self.run_id)
+
+    async def latest(self) -> "Attempt":
+        attempt = self
+        while (end := await attempt.end.read()) and not end.outcome.answered:
+            following = await self.conversation.attempt(attempt.number + 1)
+            if following is None or following.turn != self.turn:
+                break
+            attempt = following
+        return attempt
+
+    async def step(self, number: int) -> Step:
+        return (await self.read_steps(number, number + 1))[0]
+
+    async def read_steps(self, start: int, stop: int) -> list[Step]:
+        steps = [step for step in await self.steps.read_many(range(start, stop)) if step]
+        if len(steps) < stop - start:
+            raise Unreadable(f"Run {self.run_id} lacks some of its steps; it may have been deleted.")
+        return steps
+
+    async def step_count(self) -> int:
+        return await self.steps.last_number(self.admission.first_step - 1) + 1
+
+    async def steps_taken(self, end: End | None) -> int:
+        """A cancellation counts the steps before it writes the end, so a step with calls can have come in between."""
+        if end and end.outcome.answered:
+            return end.steps
+        count = await self.step_count()
+        return count - 1 if end and count > end.steps and not (await self.step(count - 1)).calls else count
+
+    async def read_results(
+        self, number: int, step: Step, reduce: Callable[[Call, Result], Result], *, up_to_a_gap: bool = False
+    ) -> list[Result | None]:
+        """What `reduce` keeps of each call's result; None where it has not finished, or starts a local program."""
+        calls = {call_id(number, index): call for index, call in step.tool_calls.items()}
+        results = await self.results.read_many(
+            list(calls), lambda name, result: reduce(calls[name], result), up_to_a_gap=up_to_a_gap
+        )
+        found = dict(zip(calls, results, strict=True))
+        return [found.get(call_id(number, index)) for index in range(len(step.calls))]
+
+
+def without_output(_: Call, result: Result) -> Result:
+    return result.with_output("")
+
+
+def program_results(steps: dict[int, Step]) -> dict[tuple[int, str], Result]:
+    """The results of the local programs that finish among these steps, by the step and the call that started each."""
+    return {(step.parent, program): result for step in steps.values() for program, result in step.finished.items()}

@@ -1,0 +1,138 @@
+"""Taking a step exactly once, and telling the orchestrator what follows from it."""
+
+import asyncio
+import math
+import time
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterable
+
+from toolloop import backoff, redaction
+from toolloop.contracts import CALL_MODEL, CLOSE_RUN, RUN_PROGRAM, Plan, Task
+from toolloop.errors import ModelUnavailable, RunFailed, Stopped
+from toolloop.journal.attempt import Attempt, call_id, without_output
+from toolloop.journal.entries import Outcome, Result, Step, Usage, Window
+from toolloop.journal.store import StorageError, patiently
+from toolloop.loop.records import NextStep, Work, make_step
+from toolloop.runs import admission, effects, ending
+from toolloop.runs.stops import StopCheck
+from toolloop.runtime import Runtime
+
+# A tool's calls get an activity each up to this many, and share activities in batches beyond it.
+ACTIVITIES_PER_TOOL = 8
+LARGEST_BATCH = 100
+
+type Worker = Callable[[NextStep], Awaitable[Work]]
+
+
+async def take_step(work: Worker, runtime: Runtime, attempt: Attempt, task: Task) -> Plan:
+    began = time.time()
+    try:
+        return await _step(work, runtime, attempt, task)
+    except Stopped:
+        return await _after_the_end(attempt)
+    except StorageError:
+        raise
+    except ModelUnavailable as fault:
+        tries, since, faults = task.get("tries", 0), task.get("since", began), dict(task.get("faults", {}))
+        faults[fault.code] = faults.get(fault.code, 0) + 1
+        advice = ""
+        if fault.max_tries is None or faults[fault.code] < fault.max_tries:
+            if due := backoff.due(tries, fault.retry_after, since, runtime.settings.number("TOOLLOOP_RETRY_SECONDS")):
+                return {"then": task | {"tries": tries + 1, "since": since, "faults": faults, "due": due}}
+            advice = f": waiting {fault.retry_after or 0:.0f} s more would pass TOOLLOOP_RETRY_SECONDS"
+        outcome = ending.failure(fault.code, f"{fault.message} Gave up after {tries + 1} tries{advice}.")
+    except RunFailed as fault:
+        outcome = ending.failure(fault.code, fault.message)
+    except Exception as error:
+        redaction.log_exception(f"Step {task.get('step', 0)} of run {attempt.run_id} failed.", error)
+        outcome = ending.failure("internal_error", "The app hit an unexpected error; its log has the details.")
+    return await _end(attempt, outcome)
+
+
+async def _step(work: Worker, runtime: Runtime, attempt: Attempt, task: Task) -> Plan:
+    number, stop = task.get("step", 0), StopCheck(attempt)
+    stored, _ = await asyncio.gather(attempt.steps[number].read(), stop.read())
+    stop.check_here()
+    if stored:
+        return await _plan(runtime, attempt, number, stored)
+    before = await attempt.step(number - 1) if number else await _before_the_first(attempt)
+    results = await attempt.read_results(number - 1, before, without_output)
+    # A call is lost when its activity keeps crashing, as it does if a new release has no activity of that name.
+    lost = [index for index in before.tool_calls if not results[index]]
+    if lost and not task.get("replanned"):
+        return {"calls": _tasks(runtime, number - 1, before, lost), "then": task | {"replanned": True}}
+    for index in lost:
+        known = await effects.without_result(attempt, number - 1, index, before)
+        await stop.check()
+        results[index] = await attempt.results[call_id(number - 1, index)].claim(known)
+    step = NextStep(runtime, attempt, runtime.agent(attempt), number, _following(before, results, attempt), stop)
+    started, tools = time.perf_counter(), await runtime.tools(attempt)
+    done = await work(step)
+    guarded = {name for name, tool in tools.items() if tool.policy.guarded}
+    new = make_step(step, done, round((time.perf_counter() - started) * 1000), guarded)
+    return await _plan(runtime, attempt, number, await patiently(lambda: attempt.steps[number].claim(new)))
+
+
+async def _before_the_first(attempt: Attempt) -> Step:
+    """A run begins with the window that the conversation's last run left."""
+    end, number = None, attempt.turn
+    while (number := number - 1) > 0 and not (end and end.window):
+        end = await attempt.conversation.ends[number].read()
+    window = end.window if end and end.window else Window()
+    return Step(kind="model", attempt=attempt.number, at=0, usage=Usage(), window=window, model="", programs="off")
+
+
+def _following(before: Step, results: list[Result | None], attempt: Attempt) -> Step:
+    usage, failed_calls = ending.count_results(before, results)
+    return Step(
+        kind="model",
+        attempt=attempt.number,
+        at=int(time.time()),
+        usage=usage,
+        window=before.window,
+        model=before.model,
+        programs=before.programs,
+        open_programs=before.open_programs,
+        bad_replies=before.bad_replies,
+        avoided=before.avoided,
+        failed_calls=failed_calls,
+        sources=[source for result in results if result for source in result.sources],
+    )
+
+
+async def _plan(runtime: Runtime, attempt: Attempt, number: int, step: Step) -> Plan:
+    # A resumed run reads the step at which it failed. That failure ended the earlier attempt, and must not end this.
+    if step.outcome and (step.outcome.answered or step.attempt == attempt.number):
+        return await _end(attempt, step.outcome, number + 1)
+    wanted, limit = step.tool_calls, runtime.agent(attempt).max_tool_calls
+    if step.usage.tool_calls + len(wanted) - attempt.admission.spent.tool_calls > limit:
+        raise RunFailed("max_tool_calls", f"The run reached its limit of {limit} tool calls (TOOLLOOP_MAX_TOOL_CALLS).")
+    programs_go_on = bool(step.calls) if step.kind == "program" else len(wanted) < len(step.calls)
+    return {
+        "calls": _tasks(runtime, number, step, wanted),
+        "then": {"activity": RUN_PROGRAM if programs_go_on else CALL_MODEL, "step": number + 1},
+    }
+
+
+def _tasks(runtime: Runtime, number: int, step: Step, indexes: Iterable[int]) -> list[Task]:
+    by_tool: dict[str, list[int]] = defaultdict(list)
+    for index in indexes:
+        name = step.calls[index].name
+        by_tool[name if name in runtime.toolbox.tools else ""].append(index)
+    return [
+        {"activity": runtime.toolbox.activity(name), "step": number, "calls": calls[start : start + size]}
+        for name, calls in by_tool.items()
+        for size in [min(math.ceil(len(calls) / ACTIVITIES_PER_TOOL), LARGEST_BATCH)]
+        for start in range(0, len(calls), size)
+    ]
+
+
+async def _end(attempt: Attempt, outcome: Outcome, step_count: int | None = None) -> Plan:
+    """Writing the end here, and not in close_run, gets a waiting caller the answer one activity sooner."""
+    await ending.finish(attempt, outcome, step_count)
+    return await _after_the_end(attempt)
+
+
+async def _after_the_end(attempt: Attempt) -> Plan:
+    needs_closing = attempt.request.has_callback or await admission.successor(attempt)
+    return {"then": {"activity": CLOSE_RUN}} if needs_closing else {}

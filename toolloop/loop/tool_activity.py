@@ -1,0 +1,34 @@
+"""A tool's activity: it runs a batch of a step's calls, and tells the orchestrator which to come back to."""
+
+from collections import defaultdict
+
+from toolloop.concurrency import in_parallel
+from toolloop.contracts import DELIVER_CALLBACK, Plan, Task
+from toolloop.errors import Stopped
+from toolloop.journal.attempt import Attempt
+from toolloop.loop.tool_call import Batch, Execution
+from toolloop.runs.stops import StopCheck
+from toolloop.runtime import Runtime
+
+
+async def call_tool(runtime: Runtime, attempt: Attempt, task: Task) -> Plan:
+    number, indexes = task["step"], task["calls"]
+    batch = Batch(runtime, attempt, task, await attempt.step(number), await runtime.tools(attempt), StopCheck(attempt))
+    try:
+        outcomes = await in_parallel(lambda index: Execution(batch, index).advance(), indexes)
+    except Stopped:
+        return {}
+    waiting: dict[tuple[int, bool], dict[int, float]] = defaultdict(dict)
+    for index, later in zip(indexes, outcomes, strict=True):
+        if later:
+            waiting[later.tries, later.for_approval][index] = later.due
+    left: list[Task] = []
+    for (tries, wakes), due in waiting.items():
+        again: Task = {"activity": task["activity"], "step": number, "calls": list(due), "due": max(due.values())}
+        left.append(again | {"tries": tries, "wakes": wakes})
+        if tries:
+            left[-1]["since"] = batch.since
+    newly_pending = not task.get("wakes") and any(again["wakes"] for again in left)
+    if newly_pending and attempt.request.has_callback and attempt.request.return_on_approval:
+        left.append({"activity": DELIVER_CALLBACK, "step": number})
+    return {"calls": left}

@@ -1,5 +1,0 @@
-"""Operations in OpenAPI files as tools. docs/openapi-tools.md describes the setting and the rules."""
-
-from toolloop.openapi.loading import load
-
-__all__ = ["load"]

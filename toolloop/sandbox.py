@@ -1,0 +1,291 @@
+"""Runs untrusted code in pydantic-monty, up to the point where it waits for tools."""
+
+import asyncio
+import importlib.util
+import json
+import os
+import shutil
+import sysconfig
+import tempfile
+from collections.abc import AsyncIterator, Collection
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from cachetools import LRUCache
+
+from toolloop import jsontext, limits
+from toolloop.concurrency import Once
+from toolloop.errors import SettingsError, ToolError
+from toolloop.journal.entries import Result
+
+if TYPE_CHECKING:
+    from pydantic_monty import AsyncMonty, AsyncMontySession, AsyncSnapshot, ExternalSettledResult
+
+# More than there are cores, so that a few endless loops leave room for other runs' programs.
+_WORKERS = 8
+_MOST_FAILURES_TOLD = 20
+_LIMIT_ERRORS = {
+    "TimeoutError: feed time limit": (
+        "cpu_limit",
+        f"used more than its {limits.PROGRAM_CPU_SECONDS} seconds of CPU time",
+    ),
+    "MemoryError: memory limit": ("memory_limit", f"used more than its {limits.PROGRAM_MEMORY_BYTES // limits.MB} MB"),
+}
+
+
+@dataclass(frozen=True)
+class Program:
+    code: str
+    tools: Collection[str]
+    # With the clock and the random seed fixed, the same results lead to the same calls.
+    seed: str
+    now: float
+
+
+@dataclass
+class Progress:
+    """Where a program stands: waiting for the calls in `wave`, or finished with `result`."""
+
+    # The tool and the arguments, by the sandbox's number for the call.
+    wave: dict[int, tuple[str, str]] = field(default_factory=dict)
+    result: Result | None = None
+    printed: str = ""
+    call_count: int = 0
+    argument_bytes: int = 0
+    failures: tuple[dict[str, str], ...] = ()
+    snapshot: bytes = b""
+
+
+class Session:
+    def __init__(self, program: Program, monty: "AsyncMontySession") -> None:
+        self._program = program
+        self._monty = monty
+        self._paused: Any = None
+        self.progress = Progress()
+
+    async def start(self) -> None:
+        await self._run(self._monty.feed_start(self._program.code, print_callback=self._print))
+
+    async def restore(self, progress: Progress) -> None:
+        self.progress = replace(progress)
+        self._paused = await self._monty.load_snapshot(progress.snapshot, print_callback=self._print)
+
+    async def resume(self, results: list[Result]) -> None:
+        """Go on, with a result for each call in the wave."""
+        settled: dict[int, ExternalSettledResult] = {}
+        failures = []
+        for (number, (name, arguments)), result in zip(self.progress.wave.items(), results, strict=True):
+            if result.code:
+                settled[number] = {"exception": RuntimeError(f"{name} failed ({result.code}): {result.message}")}
+                failures.append({"tool": name, "arguments": jsontext.clip(arguments, 120), "code": result.code})
+            else:
+                settled[number] = {"return_value": json.loads(result.output)}
+        self.progress.failures += tuple(failures)
+        await self._run(self._paused.resume(settled))
+
+    def save(self) -> Progress:
+        self.progress.snapshot = b"" if self.progress.result else self._paused.dump()
+        return self.progress
+
+    def fail(self, code: str, message: str) -> None:
+        self.progress.wave = {}
+        printed = jsontext.clip(self.progress.printed, 4000)
+        self.progress.result = Result.failure(code, jsontext.clip(message, 4000), printed=printed, **self._failed())
+
+    async def _run(self, going: Any) -> None:
+        import pydantic_monty as monty
+
+        self.progress.wave = {}
+        try:
+            async with asyncio.timeout(None) as self._cut_off:
+                state = await going
+                while not isinstance(state, monty.AsyncFutureSnapshot | monty.MontyComplete):
+                    state = await self._answer(state)
+            if isinstance(state, monty.MontyComplete):
+                self._finish(state.output)
+            else:
+                self._paused = state
+        except ToolError as error:
+            self.fail(error.code, error.message)
+        except TimeoutError:
+            self.fail("output_limit", _too_much_output().message)
+        except monty.MontyCrashedError:
+            self.fail("program_crashed", "The program ran out of time or memory and was stopped.")
+        except monty.MontyError as error:
+            trace = (
+                error.display() if isinstance(error, monty.MontyRuntimeError | monty.MontySyntaxError) else str(error)
+            )
+            code, what = next(
+                (why for text, why in _LIMIT_ERRORS.items() if str(error).startswith(text)), ("program_error", "failed")
+            )
+            self.fail(code, f"The program {what}.\n{trace[-3500:]}")
+
+    async def _answer(self, state: Any) -> "AsyncSnapshot":
+        """Reply to the sandbox's question about a name, the operating system, or a call."""
+        from pydantic_monty import AsyncNameLookupSnapshot
+
+        answer: AsyncSnapshot
+        if isinstance(state, AsyncNameLookupSnapshot):
+            name = state.variable_name
+            answer = await (state.resume(value=_stand_in(name)) if name in self._program.tools else state.resume())
+        elif state.is_os_function:
+            answer = await state.resume_not_handled()
+        else:
+            try:
+                self.progress.wave[state.call_id] = self._read_call(state)
+            except (NameError, TypeError) as mistake:
+                answer = await state.resume({"exception": mistake})
+            else:
+                answer = await state.resume({"future": ...})
+        return answer
+
+    def _read_call(self, state: Any) -> tuple[str, str]:
+        name = state.function_name
+        if name not in self._program.tools:
+            raise NameError(f"name {name!r} is not defined")
+        if state.args:
+            raise TypeError(f"{name}() takes keyword arguments only")
+        too_much = ToolError(
+            "call_limit", f"The program's arguments came to more than {limits.TOOL_RESPONSE_BYTES // limits.MB} MB."
+        )
+        if _is_larger(state.kwargs, limits.TOOL_RESPONSE_BYTES):
+            raise too_much
+        try:
+            arguments = jsontext.encodable(jsontext.dumps(state.kwargs))
+        except (TypeError, ValueError, RecursionError) as error:
+            raise TypeError(f"the arguments of {name}() must be JSON values: {error}") from None
+        self.progress.call_count += 1
+        self.progress.argument_bytes += len(arguments)
+        if self.progress.call_count > limits.PROGRAM_CALLS:
+            raise ToolError("call_limit", f"The program made more than its {limits.PROGRAM_CALLS} tool calls.")
+        if self.progress.argument_bytes > limits.TOOL_RESPONSE_BYTES:
+            raise too_much
+        return name, arguments
+
+    def _finish(self, value: Any) -> None:
+        left, self.progress.wave = self.progress.wave, {}
+        # A failure inside a gather rightly leaves the other branches' calls behind.
+        if left and not self.progress.failures:
+            names = ", ".join(sorted({name for name, _ in left.values()}))
+            raise ToolError(
+                "program_error", f"The program ended without awaiting its call to {names}, which did not run."
+            )
+        if _is_larger(value, limits.PROGRAM_OUTPUT_BYTES):
+            raise _too_much_output()
+        try:
+            shown = jsontext.loads(json.dumps(value, default=_as_json))
+        except (TypeError, ValueError, RecursionError):
+            try:
+                shown = repr(value)
+            except (ValueError, RecursionError) as error:
+                raise ToolError("program_error", f"The program's result cannot be shown: {error}") from None
+        output = {"printed": self.progress.printed, "result": shown}
+        if len(jsontext.dumps(output).encode()) > limits.PROGRAM_OUTPUT_BYTES:
+            raise _too_much_output()
+        self.progress.result = Result(output=jsontext.dumps(output | self._failed()))
+
+    def _failed(self) -> dict[str, Any]:
+        """A program can swallow a failure; the model hears of it all the same."""
+        failures = self.progress.failures
+        return {"failed_call_count": len(failures), "failed_calls": failures[:_MOST_FAILURES_TOLD]} if failures else {}
+
+    def _print(self, _stream: str, text: str) -> None:
+        if len(self.progress.printed) <= limits.PROGRAM_OUTPUT_BYTES:
+            self.progress.printed += text[: limits.PROGRAM_OUTPUT_BYTES + 1]
+        elif not self._cut_off.expired():
+            self._cut_off.reschedule(0)
+
+
+class Sandbox:
+    def __init__(self) -> None:
+        self._new_pool = Once(_new_pool)
+        self._opened: asyncio.Future[AsyncMonty] | None = None
+        # Paused programs, by run, step and program. A snapshot may not outlive its monty version, so none is stored:
+        # a worker without one runs the program again over the results in the journal.
+        self.paused: LRUCache[tuple[str, int, str], Progress] = LRUCache(
+            limits.PROGRAM_MEMORY_BYTES, getsizeof=lambda progress: len(progress.snapshot) + limits.KB
+        )
+
+    @asynccontextmanager
+    async def session(self, program: Program) -> AsyncIterator[Session]:
+        pool = await self._new_pool()
+        self._opened = self._opened or asyncio.ensure_future(pool.__aenter__())
+        async with (await asyncio.shield(self._opened)).checkout(
+            limits={
+                "max_feed_duration_secs": limits.PROGRAM_CPU_SECONDS,
+                "max_memory": limits.PROGRAM_MEMORY_BYTES,
+                "max_suspensions": 4 * limits.PROGRAM_CALLS,
+            },
+            os_policy={
+                "datetime": datetime.fromtimestamp(program.now, UTC),
+                "random_start": {"seed": program.seed},
+                "sleep": "zero",
+            },
+        ) as monty:
+            yield Session(program, monty)
+
+    async def close(self) -> None:
+        if self._opened:
+            await (await self._opened).__aexit__(None, None, None)
+
+
+def _too_much_output() -> ToolError:
+    limit = limits.PROGRAM_OUTPUT_BYTES // limits.KB
+    return ToolError("output_limit", f"The program's output is over its {limit} KB. Return less.")
+
+
+def _is_larger(value: Any, room: int) -> bool:
+    """Whether the value's text would surely pass this size. Lists that share their parts can be vast as text."""
+    pending = [value]
+    while pending and room >= 0:
+        part = pending.pop()
+        part = getattr(part, "attributes", part)
+        if isinstance(part, dict | list | tuple | set | frozenset):
+            room -= len(part) + 1
+            pending += [*part, *part.values()] if isinstance(part, dict) else part
+        else:
+            room -= (
+                part.bit_length() // 4 + 1
+                if isinstance(part, int)
+                else len(part)
+                if isinstance(part, str | bytes)
+                else 1
+            )
+    return room < 0
+
+
+def _as_json(value: Any) -> Any:
+    return list(value) if isinstance(value, set | frozenset) else str(value)
+
+
+def _stand_in(name: str) -> Any:
+    """For a tool that is passed around before it is called. The sandbox keeps only the function's name."""
+
+    def tool() -> None: ...
+
+    tool.__name__ = name
+    return tool
+
+
+def _new_pool() -> "AsyncMonty":
+    from pydantic_monty import AsyncMonty
+
+    return AsyncMonty(binary_path=_worker_binary(), max_processes=_WORKERS, execution_clock="cpu", request_timeout=120)
+
+
+def _worker_binary() -> Path:
+    """A Functions deployment has it in its package folder, where monty does not look and a zip may lose its mode."""
+    name = "monty.exe" if os.name == "nt" else "monty"
+    package = importlib.util.find_spec("pydantic_monty")
+    places = [Path(package.origin).parents[1] / "bin" / name] if package and package.origin else []
+    places += [Path(sysconfig.get_path("scripts"), name), Path(shutil.which(name) or "")]
+    binary = next((place for place in places if place.is_file()), None)
+    if binary is None:
+        raise SettingsError("The sandbox's program, bin/monty, is not among the app's packages. Publish again.")
+    if not os.access(binary, os.X_OK):
+        binary = Path(shutil.copy(binary, tempfile.mkdtemp(prefix="toolloop-")))
+        binary.chmod(0o700)
+    return binary

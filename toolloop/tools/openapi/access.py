@@ -1,0 +1,97 @@
+"""Where an operation is served, and where its key goes."""
+
+import base64
+import ipaddress
+import re
+from dataclasses import dataclass, field
+from urllib.parse import urlsplit
+
+from toolloop import redaction
+from toolloop.errors import ToolError
+from toolloop.jsontext import Json
+from toolloop.tools.openapi.api import Api
+from toolloop.tools.openapi.document import Document, Operation, Unsupported
+
+
+@dataclass(frozen=True)
+class Key:
+    setting: str
+    secret: str = field(repr=False)
+    location: str
+    name: str
+    prefix: str = ""
+
+    def value(self) -> str:
+        if not (secret := self.secret):
+            raise ToolError("not_configured", f"The setting {self.setting}, which holds the API's key, is empty.")
+        redaction.remember(secret)
+        if self.prefix == "Basic ":
+            secret = base64.b64encode(secret.encode()).decode()
+            redaction.remember(secret)
+        return self.prefix + secret
+
+
+def base_url(api: Api, document: Document, operation: Operation) -> str:
+    url = api.base_url or min(_servers(document.root, operation), key=lambda url: not url.startswith("https:"))
+    if not re.fullmatch(r"https?://([\w.-]+|\[[0-9a-f:]+\])(:[0-9]{1,5})?(/[^\s?#{}]*)?", url, re.IGNORECASE):
+        if api.base_url:
+            raise Unsupported("`base_url` must be an http or https URL with no user, query or fragment")
+        raise Unsupported("the file gives no absolute server URL, so set `base_url`")
+    parts = urlsplit(url)
+    if (api.key_setting or api.scope) and parts.scheme == "http" and not _is_loopback(parts.hostname or ""):
+        raise Unsupported(f"a key or token would go to {parts.hostname} over plain http, so set an https `base_url`")
+    return url.rstrip("/")
+
+
+def key(api: Api, secret: str, document: Document, operation: Operation) -> Key | None:
+    if api.key_header:
+        return Key(api.key_setting, secret, "header", api.key_header)
+    root = document.root
+    schemes = root.get("securityDefinitions") or (root.get("components") or {}).get("securitySchemes") or {}
+    choices = operation.fields.get("security", root.get("security")) or []
+    if not api.key_setting:
+        if not api.scope and choices and all(choices):
+            raise Unsupported(f"it needs a sign-in ({', '.join(choices[0])}), so set `key_setting` or `scope`")
+        return None
+    if operation.fields.get("security") == []:
+        return None
+    # Connector definitions often declare a scheme without asking for it anywhere.
+    for choice in [choice for choice in choices if choice] or [[name] for name in schemes]:
+        keys = [_key(api.key_setting, secret, document.follow(schemes.get(name, {}))) for name in choice]
+        # The token for `scope` fills the Authorization header.
+        keys = [found for found in keys if not (api.scope and found and found.name.lower() == "authorization")]
+        if len(keys) == 1 and keys[0]:
+            return keys[0]
+    raise Unsupported("the file names no security scheme that takes one key, so set `key_header`")
+
+
+def _key(setting: str, secret: str, scheme: Json) -> Key | None:
+    match str(scheme.get("scheme") if scheme.get("type") == "http" else scheme.get("type")).lower(), scheme.get("in"):
+        case "apikey", "header" | "query" as location:
+            return Key(setting, secret, location, str(scheme["name"]))
+        case "apikey", "cookie":
+            return Key(setting, secret, "header", "Cookie", f"{scheme['name']}=")
+        case "basic", _:
+            return Key(setting, secret, "header", "Authorization", "Basic ")
+        case "bearer" | "oauth2" | "openidconnect", _:
+            return Key(setting, secret, "header", "Authorization", "Bearer ")
+    return None
+
+
+def _servers(root: Json, operation: Operation) -> list[str]:
+    if "host" in root:
+        schemes = operation.fields.get("schemes") or root.get("schemes") or ["https"]
+        return [f"{scheme}://{root['host']}{root.get('basePath') or ''}" for scheme in schemes]
+    # Only the first: the others are as likely to be a different environment as another way in.
+    server = (operation.fields.get("servers") or root.get("servers") or [{}])[0]
+    url = server.get("url", "")
+    for name, variable in (server.get("variables") or {}).items():
+        url = url.replace(f"{{{name}}}", str(variable["default"]))
+    return [url]
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False

@@ -1,0 +1,150 @@
+"""What an operation returns, and how its reply becomes a result."""
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from email.message import Message
+from typing import Any
+
+from toolloop import jsontext, limits, web
+from toolloop.errors import ToolError
+from toolloop.jsontext import Json
+from toolloop.tools.openapi.dialect import Dialect
+from toolloop.tools.openapi.document import Document, Operation, Unsupported
+
+_WEB_PAGE = re.compile(rb"(\xef\xbb\xbf)?\s*(<!--.*?-->\s*)?<(!doctype\s+html|html)\b", re.IGNORECASE | re.DOTALL)
+
+
+def json_type(media_types: Iterable[str]) -> str:
+    """The plainest of the types that can carry JSON, or ""."""
+    fitting = [
+        kind for kind in media_types if re.fullmatch(r"[^;]*([/+]json|\*/\*|application/\*)\s*(;.*)?", kind, re.I)
+    ]
+    return min(fitting, key=lambda kind: (not kind.startswith("application/json"), "*" in kind, len(kind)), default="")
+
+
+class Result:
+    def __init__(self, document: Document, dialect: Dialect, operation: Operation, *, side_effects: bool) -> None:
+        self.side_effects = side_effects
+        self._media_types: list[str] = []
+        responses = operation.fields.get("responses") or {}
+        statuses = [status for status in responses if status.startswith("2")] or responses.keys() & {"default"}
+        produces = operation.fields.get("produces") or document.root.get("produces") or ["application/json"]
+        self.accept = ""
+        shapes: list[Json] = []
+        may_be_empty = False
+        for status in statuses:
+            response = document.follow(responses[status]) or {}
+            content = dict.fromkeys(produces, response) if "schema" in response else response.get("content")
+            if not content or status == "204" or operation.method == "HEAD":
+                may_be_empty = True
+            elif (shape := self._shape(document, dialect, content)) not in shapes:
+                shapes.append(shape)
+        self._undeclared = not any(shape.keys() - {"description"} for shape in shapes)
+        self._wrapped = not self._undeclared and any(
+            shape.get("type") not in ("object", ["object", "null"]) for shape in shapes
+        )
+        textual = [shape.get("type") in ("string", ["string", "null"]) for shape in shapes]
+        self._may_be_text = any(textual)
+        self._expects_text = self._may_be_text and all(textual)
+        if self._undeclared:
+            self.schema: Json = {"type": "object"}
+        elif self._wrapped:
+            self.schema = {"type": "object", "properties": {"result": _any_of(shapes)}}
+        else:
+            empty = [{"maxProperties": 0}] if may_be_empty and all("required" in shape for shape in shapes) else []
+            self.schema = _any_of(shapes + empty) | {"type": "object"}
+        self.schema |= dialect.definitions(self.schema)
+
+    def read(self, reply: web.Reply) -> Json:
+        """The data of a 2xx, whether or not it fits `schema`. A write has succeeded even if its reply is unreadable."""
+        reply.ok()
+        try:
+            return _within_limit(reply, self._data(reply))
+        except ToolError as fault:
+            if not self.side_effects:
+                raise
+            note = f"The call succeeded with status {reply.status}, so do not repeat it. Its reply could not be read."
+            return _with_body(reply, {"outcome": "succeeded", "note": f"{note} {fault.message}"})
+
+    def refuse_web_page(self, reply: web.Reply) -> None:
+        """A gateway may answer 200 with its sign-in page in place of the API's reply."""
+        labelled = "html" in reply.headers.get("content-type", "").lower() and reply.body.lstrip().startswith(b"<")
+        declared = any("html" in kind for kind in self._media_types)
+        if not declared and (labelled or _WEB_PAGE.match(reply.body)):
+            raise ToolError(
+                "invalid_result", f"{reply.service} answered with a web page, perhaps to ask for a sign-in."
+            )
+
+    def _data(self, reply: web.Reply) -> Json:
+        if isinstance(reply, web.CutReply):
+            raise reply.fault
+        if not reply.body.strip():
+            return {}
+        if self._media_types:
+            self.refuse_web_page(reply)
+        value = self._decode(reply)
+        return value if isinstance(value, dict) and not self._wrapped else {"result": value}
+
+    def _shape(self, document: Document, dialect: Dialect, content: Json) -> Json:
+        self._media_types += content
+        if chosen := json_type(content):
+            self.accept = self.accept or ("application/json, */*;q=0.5" if "*" in chosen else chosen)
+            node = document.follow((content[chosen] or {}).get("schema"))
+            if isinstance(node, dict) and (node.get("type") == "file" or node.get("format") == "binary"):
+                raise Unsupported("it downloads a file")
+            return dialect.convert(node)
+        if chosen := next((kind for kind in content if kind.startswith("text/") and "xml" not in kind), ""):
+            self.accept = self.accept or chosen
+            return {"type": "string"}
+        raise Unsupported(f"it answers with {', '.join(content)}, and only JSON and text can be read")
+
+    def _decode(self, reply: web.Reply) -> Any:
+        text, labelled_json = _text(reply), json_type([reply.headers.get("content-type", "")])
+        if self._expects_text and not labelled_json:
+            return text
+        try:
+            # Many servers label their JSON as text.
+            return jsontext.loads(text)
+        except ValueError as error:
+            if self._expects_text or (not labelled_json and (self._undeclared or self._may_be_text)):
+                return text
+            raise ToolError("upstream_error", f"{reply.service} did not answer with JSON: {error}.") from None
+
+
+def unfinished(reply: web.Reply, reason: str) -> Json:
+    """The result of a call that was accepted, and whose end cannot be learned."""
+    note = f"{reply.service} accepted the call, but it is not known to have finished: {reason}. Do not repeat it."
+    return _with_body(reply, {"outcome": "accepted", "note": note})
+
+
+def _with_body(reply: web.Reply, notice: Json) -> Json:
+    """The notice, with the reply's body as `result` if that can be passed on whole."""
+    with suppress(ToolError):
+        if body := _text(reply):
+            with suppress(ValueError):
+                body = jsontext.loads(body)
+            return _within_limit(reply, notice | {"result": body})
+    return notice
+
+
+def _within_limit(reply: web.Reply, result: Json) -> Json:
+    # Escapes and UTF-8 can make a result larger than the body that it came from.
+    if len(jsontext.dumps(result).encode(errors="replace")) > (limit := limits.TOOL_RESPONSE_BYTES):
+        raise ToolError("too_large", f"{reply.service} answered with more than the limit of {limit // limits.MB} MB.")
+    return result
+
+
+def _text(reply: web.Reply) -> str:
+    header = Message()
+    header["content-type"] = reply.headers.get("content-type", "")
+    charset = header.get_content_charset("utf-8")
+    # JSON is nearly always UTF-8, whatever its label says.
+    for encoding in ("utf-8", charset) if json_type([header.get_content_type()]) else (charset,):
+        with suppress(LookupError, ValueError):
+            return reply.body.decode(encoding).removeprefix("\ufeff")
+    raise ToolError("upstream_error", f"{reply.service} answered with neither JSON nor text.")
+
+
+def _any_of(shapes: list[Json]) -> Json:
+    return shapes[0] if len(shapes) == 1 else {"anyOf": shapes}

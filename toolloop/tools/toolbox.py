@@ -1,0 +1,69 @@
+"""The app's tools, and which of them a run may use."""
+
+import logging
+from functools import lru_cache
+
+from toolloop import jsontext, redaction
+from toolloop.callers import Caller
+from toolloop.concurrency import Once
+from toolloop.contracts import CALL_TOOL
+from toolloop.settings import Settings
+from toolloop.tools.base import Tool
+from toolloop.tools.function import FunctionTool
+from toolloop.tools.search import SEARCH_TOOLS
+
+# With more tools than this, definitions are loaded on demand.
+MANY = 30
+# Azure lists an app's functions in 204,800 characters, which hold about 600. Further tools share one activity.
+OWN_ACTIVITIES = 400
+
+
+class Toolbox:
+    def __init__(self, settings: Settings, tools: dict[str, Tool], problems: list[str]) -> None:
+        self._settings = settings
+        self.tools = dict(tools)
+        # Why files, functions and operations are not among the tools.
+        self.problems = list(problems)
+        self.with_own_activity = frozenset(list(tools)[:OWN_ACTIVITIES])
+        self.allowed = lru_cache(256)(self._allowed)
+        # Call it before `allowed`. Building the functions' schemas is too slow for the app's start.
+        self.ready = Once(self._set_aside_unusable)
+
+    def activity(self, name: str) -> str:
+        return name if name in self.with_own_activity else CALL_TOOL
+
+    def searches(self, allowed: dict[str, Tool]) -> str:
+        """How a run with these tools finds them: `auto`, `local` or `off`."""
+        mode = self._settings.choice("TOOLLOOP_TOOL_SEARCH", ("auto", "local", "off"))
+        return mode if len(allowed) > MANY else "off"
+
+    def _allowed(self, caller: Caller, narrowed_to: frozenset[str] | None = None) -> dict[str, Tool]:
+        """In the order of their names, which keeps the prompt cache warm."""
+        return {
+            name: tool
+            for name, tool in sorted(self.tools.items())
+            if name != SEARCH_TOOLS
+            and (not tool.policy.needs or self._settings.text(tool.policy.needs))
+            and caller.holds(tool.policy.role)
+            and (narrowed_to is None or name in narrowed_to)
+        }
+
+    def _set_aside_unusable(self) -> None:
+        usable = dict(self.tools)
+        for tool in [tool for tool in usable.values() if isinstance(tool, FunctionTool)]:
+            try:
+                tool.build()
+            except Exception as error:
+                del usable[tool.name]
+                reason = f"{type(error).__name__}: {str(error).partition('\n')[0]}"
+                self.problems.append(
+                    reported(f"The tool {tool.name} is left out: its types give no schema ({reason}).")
+                )
+        self.tools = usable
+        self.allowed.cache_clear()
+
+
+def reported(problem: str) -> str:
+    """Log a problem, and give it as callers may see it."""
+    logging.getLogger("toolloop").warning("%s", shown := jsontext.clip(redaction.redact(problem), 600))
+    return shown
