@@ -95,8 +95,8 @@ def test_doctor_says_how_to_mend_each_failure(toolloop, model):
     named = [
         "TOOLLOOP_OPENAPI",
         "AZURE_OPENAI_DEPLOYMENT",
-        "INVENTORY_SOURCE",
         "DEMAND_SOURCE",
+        "INVENTORY_SOURCE",
         "SEARCH_PROVIDER",
         "Azurite",
     ]

@@ -104,13 +104,14 @@ def test_a_202_without_a_location_is_not_finished(service, write):
     ],
 )
 def test_the_handle_does_not_hold_the_key(service, tool_for, monkeypatch, location, polled):
-    tool = tool_for({}, secured({"type": "apiKey", "in": "query", "name": "code"}), key_setting="SHOP_ACCESS")
-    monkeypatch.setenv("SHOP_ACCESS", "old+key/01=")
+    def with_key(key):
+        monkeypatch.setenv("SHOP_ACCESS", key)
+        return tool_for({}, secured({"type": "apiKey", "in": "query", "name": "code"}), key_setting="SHOP_ACCESS")
+
     service.script = [reply(202, location)]
-    handle = accepted(service, tool.invoke({}, CALL)).handle
+    handle = accepted(service, with_key("old+key/01=").invoke({}, CALL)).handle
     assert "old" not in handle
-    monkeypatch.setenv("SHOP_ACCESS", "new+key/02=")
-    service.run(tool.poll(handle, CALL))
+    service.run(with_key("new+key/02=").poll(handle, CALL))
     assert targets(service) == [polled.format(new=quote("new+key/02=", safe=""))]
 
 

@@ -58,6 +58,10 @@ class Server:
                 url, length = urlsplit(self.path), int(self.headers.get("content-length", 0))
                 headers = {name.lower(): value for name, value in self.headers.items()}
                 request = Received(self.command, url.path, dict(parse_qsl(url.query)), headers, self.rfile.read(length))
+                if len(request.data) < length:
+                    # The client was killed halfway through its request.
+                    self.close_connection = True
+                    return
                 owner.received.append(request)
                 reply = owner.answer(request)
                 if reply is DROP:
