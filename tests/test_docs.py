@@ -11,9 +11,11 @@ import pytest
 
 from tests.support.app import ROOT, clean_environment
 from tests.support.model import call, say
+from tests.support.server import eventually
 from toolloop.api.documents import RunDocument, RunRequest
+from toolloop.dev import init
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(page, language):
@@ -47,6 +49,81 @@ def test_the_example_tools_work(new_app, model, backend, tmp_path):
     assert app.ask(return_on_approval=True)["approvals"][0]["arguments"] == '{"sku":"a","units":101}'
     found, missing, order = model.requests[-1].results
     assert (found, missing["error"]["code"], len(order["order_id"])) == ({"days": 10}, "unknown_supplier", 32)
+
+
+def run_python(folder, *arguments, **settings):
+    command = [sys.executable, *arguments]
+    done = subprocess.run(command, cwd=folder, env=clean_environment(**settings), capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+ASK_TWICE = """
+from toolloop import testing
+
+price = ("get_price", {"sku": "a"})
+print(testing.ask("Price?", [price, price, str]).answer)
+"""
+
+
+def test_the_tool_that_fetches_keeps_its_prices_and_is_checked(backend, tmp_path):
+    (tmp_path / "prices.py").write_text(blocks("docs/tools.md", "python")[1])
+    backend.answer = lambda _: {"a": 1.5, "b": 2}
+    settings = {"TOOLLOOP_TOOLS": tmp_path, "PRICES_URL": backend.url}
+    assert run_python(tmp_path, "-c", ASK_TWICE, **settings) == "[{'result': 1.5}, {'result': 1.5}]\n"
+    assert len(backend.received) == 1
+    assert re.search(r"ok +get_price +2 prices", run_python(tmp_path, "-m", "toolloop.dev", "doctor", **settings))
+
+
+def test_the_example_tests_pass_in_a_new_app(tmp_path):
+    init.write_app(tmp_path)
+    (tmp_path / "activities" / "lead_time.py").write_text(blocks("README.md", "python")[0])
+    (tmp_path / "tests" / "test_lead_time.py").write_text(blocks("docs/your-app.md", "python")[2])
+    assert "2 passed" in run_python(tmp_path, "-m", "pytest", "tests/test_lead_time.py")
+
+
+# The local host has no queue or blob triggers, so a timer hands each function what its trigger would.
+FIRE_TRIGGERS = """
+import inspect
+
+from azure.functions.blob import InputStream
+
+
+@app.timer_trigger("timer", "0 0 0 1 1 *")
+@app.durable_client_input("client")
+async def fire(timer, client):
+    for function, value in (
+        (ask_from_queue, func.QueueMessage(id="m1", body="Stock?")),
+        (ask_from_blob, InputStream(data=b"2 of sku_001", name="orders/1.txt")),
+    ):
+        await inspect.unwrap(function.build().get_user_function())(value, client)
+"""
+
+
+def test_the_example_triggers_start_one_run_each(new_app, model):
+    app = new_app(TOOLLOOP_TOOLS="")
+    (app.folder / "function_app.py").write_text("".join([*blocks("docs/your-app.md", "python")[:2], FIRE_TRIGGERS]))
+    app.restart()
+    model.script(otherwise=lambda _: say("Yes."))
+    for _ in range(2):
+        app.run_timer("fire")
+
+    def answers(conversation):
+        return [turn["answer"] for turn in app.get(f"/conversations?conversation_id={conversation}").json()["turns"]]
+
+    eventually(lambda: answers("m1") == answers("orders/1.txt") == ["Yes."])
+
+
+def test_the_function_names_that_register_takes_are_listed(tmp_path):
+    script = "import azure.functions as f, toolloop; toolloop.register(app := f.FunctionApp()); "
+    names = run_python(tmp_path, "-c", script + "print(*(each.get_function_name() for each in app.get_functions()))")
+    table = (ROOT / "docs" / "your-app.md").read_text().partition("| Kind | Names |")[2].partition("\n\n")[0]
+    assert set(names.split()) == set(re.findall(r"`(\w+)`", table))
+
+
+def test_the_files_that_the_architecture_page_names_exist():
+    for name in re.findall(r"`(\w+/[\w/]+\.py)`", (ROOT / "docs" / "architecture.md").read_text()):
+        assert (ROOT / name).exists() or (ROOT / "toolloop" / name).exists(), name
 
 
 def test_every_setting_and_field_is_documented():
