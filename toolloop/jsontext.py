@@ -1,8 +1,10 @@
 """JSON from and for other people's systems."""
 
 import json
+import math
 import re
-from typing import Any, NoReturn
+from typing import Any
+from urllib.parse import unquote
 
 from toolloop import limits
 
@@ -12,7 +14,7 @@ _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
 def dumps(value: Any) -> str:
-    """Compact JSON in which Japanese stays Japanese: escapes would cost the model tokens."""
+    """Compact JSON with non-ASCII text left as it is, because escapes would cost the model tokens."""
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"), allow_nan=False)
 
 
@@ -24,13 +26,26 @@ def encodable(text: str) -> str:
 def loads(text: str) -> Any:
     """Parse JSON, allowing raw newlines in strings. Raises ValueError for what could not be stored or sent on."""
     try:
-        value = json.loads(text, strict=False, parse_constant=_not_a_number, parse_float=_finite)
+        value = json.loads(text, strict=False, parse_constant=_finite, parse_float=_finite)
         too_deep = _nests_deeper(value, limits.JSON_DEPTH)
     except RecursionError:
         too_deep = True
     if too_deep:
         raise ValueError(f"it nests deeper than the limit of {limits.JSON_DEPTH} levels")
     return json.loads(encodable(dumps(value))) if _ESCAPED_SURROGATE.search(text) else value
+
+
+def pointed_at(root: Any, reference: str) -> Any:
+    """The part of `root` that a reference such as `#/$defs/Order` names. Raises LookupError if there is none."""
+    base, *steps = unquote(reference).split("/")
+    if base != "#":
+        raise LookupError(reference)
+    try:
+        for step in steps:
+            root = root[int(step) if isinstance(root, list) else step.replace("~1", "/").replace("~0", "~")]
+    except (TypeError, ValueError):
+        raise LookupError(reference) from None
+    return root
 
 
 def clip(text: str, chars: int) -> str:
@@ -52,13 +67,10 @@ def cut(output: str, room: int) -> str:
         kept = kept * room // (room + over)
 
 
-def _not_a_number(text: str) -> NoReturn:
-    raise ValueError(f"{text} is not a JSON number")
-
-
 def _finite(text: str) -> float:
-    number = float(text)
-    return number if abs(number) != float("inf") else _not_a_number(text)
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text} is not a JSON number")
+    return number
 
 
 def _nests_deeper(value: Any, levels: int) -> bool:

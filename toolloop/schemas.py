@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable
 from typing import Any
-from urllib.parse import unquote
 
 import jsonschema_rs
 
@@ -14,7 +13,7 @@ from toolloop.mismatches import Mismatches
 _SCALARS = ["string", "number", "boolean", "null"]
 _DEFINITIONS = ("$defs", "definitions")
 _NO_STRICT_FORM = ("allOf", "not", "if", "patternProperties", "prefixItems", "dependentSchemas", "$dynamicRef")
-# Azure's strict mode lacks these. The model reads them in the description, and the value is checked here.
+# Keywords that Azure's strict mode lacks. The model reads them in the description, and `checker` enforces them.
 _HINTS = ("format", "pattern", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
 _HINTS_ON_SIZE = ("minLength", "maxLength", "minItems", "maxItems", "uniqueItems", "default")
 # Servers compile a pattern with Python's `re`, which has neither Unicode classes nor this form of named group.
@@ -22,7 +21,7 @@ _NON_PORTABLE_PATTERN = re.compile(r"\\[pP]\{|\(\?<[A-Za-z]")
 
 
 class _NotStrict(Exception):
-    pass
+    """The schema has no form that strict mode accepts."""
 
 
 def checker(schema: Json) -> Callable[[Any], str]:
@@ -109,10 +108,10 @@ def without_added_nulls(value: Any, schema: Json) -> Any:
 
 def resolve(reference: str, root: Json) -> Any:
     """What a `$ref` within `root` points at; None where it points elsewhere."""
-    node: Any = root if reference.startswith("#") else None
-    for part in unquote(reference).split("/")[1:]:
-        node = node.get(part.replace("~1", "/").replace("~0", "~")) if isinstance(node, dict) else None
-    return node
+    try:
+        return jsontext.pointed_at(root, reference)
+    except LookupError:
+        return None
 
 
 def _branches(nodes: list[Any], root: Json) -> list[Json]:
