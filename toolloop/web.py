@@ -30,7 +30,7 @@ KEEPALIVE: list[tuple[int, int, int]] = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE
 ]
 
 _LONGEST_RETRY_AFTER = 24 * 3600
-# Less than `prepare` asks of a token, so that a prepared request never waits for a new one.
+# The life that `send` asks of a token. `prepare` asks for more, so a prepared request never waits for a new token.
 _TOKEN_SECONDS_LEFT = 60
 
 _HTTPX_FAULTS = ("TimeoutException", "NetworkError", "RemoteProtocolError", "ProxyError")
@@ -61,6 +61,8 @@ class Reply:
     body: bytes
     # An earlier request of the same tool call may have changed something, so the call cannot simply be repeated.
     follows_a_write: bool = field(default=False, kw_only=True)
+    # Why the body is missing, when only the status and the headers arrived.
+    fault: ToolError | None = field(default=None, kw_only=True)
 
     def ok(self) -> "Reply":
         """This reply if it is a success; otherwise raise the error that suits its status."""
@@ -74,17 +76,12 @@ class Reply:
         raise ToolError("not_found" if self.status == 404 else "upstream_error", message)
 
     def json(self) -> Any:
+        if self.fault:
+            raise self.fault
         try:
             return jsontext.loads(self.ok().body.decode("utf-8-sig"))
         except ValueError as error:
             raise ToolError("upstream_error", f"{self.service} did not answer with JSON: {error}.") from None
-
-
-@dataclass(frozen=True)
-class CutReply(Reply):
-    """A reply whose status and headers arrived, but not its body."""
-
-    fault: ToolError
 
 
 class Http:
@@ -131,7 +128,7 @@ async def fetch(service: str, method: str, url: str, **options: Any) -> Reply:
     Errors name `service` and never the URL, which may hold a key. The caller sets the deadline.
     """
     reply = await send(service, method, url, **options)
-    if isinstance(reply, CutReply):
+    if reply.fault:
         raise reply.fault
     return reply
 
@@ -147,7 +144,7 @@ async def send(
     body_deadline: float | None = None,
     **request: Any,
 ) -> Reply:
-    """As `fetch`, but a body that is too large, breaks or misses its deadline (in loop time) gives a `CutReply`."""
+    """As `fetch`, but a body that is too large, breaks or misses its deadline (in loop time) sets `Reply.fault`."""
     loan = _current()
     client, follows_a_write = await loan.http.client(), loan.has_written
     import httpx2
@@ -163,7 +160,7 @@ async def send(
                 try:
                     body = await _read_body(service, response, max_bytes, body_deadline)
                 except ToolError as fault:
-                    return CutReply(service, response.status_code, response.headers, b"", fault)
+                    return Reply(service, response.status_code, response.headers, b"", fault=fault)
     except (httpx2.ConnectError, httpx2.ConnectTimeout, ConnectionError):
         raise ToolUnavailable(f"{service} could not be reached.", may_have_run=loan.has_written) from None
     except (httpx2.InvalidURL, httpx2.UnsupportedProtocol, httpx2.LocalProtocolError):

@@ -1,5 +1,68 @@
 """Operations in OpenAPI files as tools. docs/openapi-tools.md describes the setting and the rules."""
 
-from toolloop.tools.openapi.loading import load
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-__all__ = ["load"]
+import msgspec
+
+from toolloop import jsontext, redaction
+from toolloop.settings import Settings
+from toolloop.tools.base import Tool
+from toolloop.tools.openapi import names
+from toolloop.tools.openapi.access import Api
+from toolloop.tools.openapi.dialect import Dialect
+from toolloop.tools.openapi.document import Document, Operation, Unsupported
+from toolloop.tools.openapi.tool import OperationTool
+
+_SETTING = "TOOLLOOP_OPENAPI"
+
+
+def load(settings: Settings) -> tuple[list[Tool], list[str]]:
+    """The tools that the setting names, and one sentence for each problem. A problem stops nothing else."""
+    try:
+        entries = jsontext.loads(settings.text(_SETTING) or "[]")
+    except ValueError as error:
+        return [], [f"{_SETTING} is not JSON: {error}."]
+    tools: dict[str, Tool] = {}
+    problems: list[str] = []
+    for number, entry in enumerate(entries if isinstance(entries, list) else [entries], 1):
+        with _reporting(f"Entry {number} of {_SETTING}", problems):
+            api = msgspec.convert(entry, Api)
+            with _reporting(api.file, problems):
+                _load_api(api, settings, tools, problems)
+    return list(tools.values()), problems
+
+
+def _load_api(api: Api, settings: Settings, tools: dict[str, Tool], problems: list[str]) -> None:
+    redaction.remember(secret := settings.text(api.key_setting))
+    document = Document(settings.path(api.file))
+    operations: list[Operation] = []
+    for path in document.root.get("paths") or ():
+        if not path.startswith("x-"):
+            with _reporting(f"The path {path} in {api.file}", problems):
+                operations += document.operations(path)
+    allowed = [operation for operation in operations if operation.matches(*api.operations)]
+    posts = [operation for operation in allowed if operation.method == "POST"]
+    for field, patterns, among, kind in (
+        ("operations", api.operations, operations, "operation"),
+        ("no_approval", api.no_approval, allowed, "allowed operation"),
+        ("read_only", api.read_only, posts, "allowed POST operation"),
+    ):
+        unmatched = [pattern for pattern in patterns if not any(operation.matches(pattern) for operation in among)]
+        problems += [f'"{pattern}" in `{field}` matches no {kind} in {api.file}.' for pattern in unmatched]
+    dialects = Dialect(document, for_replies=False), Dialect(document, for_replies=True)
+    for operation in allowed:
+        with _reporting(f"{operation.id or operation.route} in {api.file}", problems):
+            name = names.tool_name(api.prefix, operation.id, operation.route, tools)
+            tools[name] = OperationTool(name, api, secret, operation, dialects)
+
+
+@contextmanager
+def _reporting(subject: str, problems: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except (Unsupported, msgspec.ValidationError) as reason:
+        problems.append(f"{subject} is left out: {reason}.")
+    # Files are not checked against the OpenAPI schema, which many working ones break, so any field may have any type.
+    except (AttributeError, LookupError, TypeError, ValueError, RecursionError) as error:
+        problems.append(f"{subject} is left out: its definition is malformed ({type(error).__name__}: {error}).")

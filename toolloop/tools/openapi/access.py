@@ -1,16 +1,42 @@
-"""Where an operation is served, and where its key goes."""
+"""An API's entry in the setting, and what follows from it: where an operation is served, and where its key goes."""
 
 import base64
 import ipaddress
 import re
 from dataclasses import dataclass, field
+from typing import Annotated
 from urllib.parse import urlsplit
+
+from msgspec import Meta, Struct
 
 from toolloop import redaction
 from toolloop.errors import ToolError
 from toolloop.jsontext import Json
-from toolloop.tools.openapi.api import Api
-from toolloop.tools.openapi.document import Document, Operation, Unsupported
+from toolloop.tools.base import Policy
+from toolloop.tools.openapi.document import Operation, Unsupported
+
+
+class Api(Struct, frozen=True, forbid_unknown_fields=True):
+    """One entry of the TOOLLOOP_OPENAPI setting."""
+
+    file: str
+    operations: Annotated[tuple[str, ...], Meta(min_length=1)]
+    base_url: str = ""
+    key_setting: str = ""
+    key_header: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_.-]*$")] = ""
+    scope: str = ""
+    prefix: str = ""
+    no_approval: tuple[str, ...] = ()
+    read_only: tuple[str, ...] = ()
+    role: str = ""
+    approver_role: str = ""
+    timeout: Annotated[float, Meta(gt=0)] = Policy.timeout
+
+    def __post_init__(self) -> None:
+        if self.key_header and not self.key_setting:
+            raise ValueError("`key_header` needs `key_setting`")
+        if self.scope and self.key_header.lower() == "authorization":
+            raise ValueError("`scope` and `key_header` both want the Authorization header")
 
 
 @dataclass(frozen=True)
@@ -31,8 +57,8 @@ class Key:
         return self.prefix + secret
 
 
-def base_url(api: Api, document: Document, operation: Operation) -> str:
-    url = api.base_url or min(_servers(document.root, operation), key=lambda url: not url.startswith("https:"))
+def base_url(api: Api, operation: Operation) -> str:
+    url = api.base_url or min(_servers(operation), key=lambda url: not url.startswith("https:"))
     if not re.fullmatch(r"https?://([\w.-]+|\[[0-9a-f:]+\])(:[0-9]{1,5})?(/[^\s?#{}]*)?", url, re.IGNORECASE):
         if api.base_url:
             raise Unsupported("`base_url` must be an http or https URL with no user, query or fragment")
@@ -43,10 +69,10 @@ def base_url(api: Api, document: Document, operation: Operation) -> str:
     return url.rstrip("/")
 
 
-def key(api: Api, secret: str, document: Document, operation: Operation) -> Key | None:
+def key(api: Api, secret: str, operation: Operation) -> Key | None:
     if api.key_header:
         return Key(api.key_setting, secret, "header", api.key_header)
-    root = document.root
+    root = operation.document.root
     schemes = root.get("securityDefinitions") or (root.get("components") or {}).get("securitySchemes") or {}
     choices = operation.fields.get("security", root.get("security")) or []
     if not api.key_setting:
@@ -57,7 +83,7 @@ def key(api: Api, secret: str, document: Document, operation: Operation) -> Key 
         return None
     # Connector definitions often declare a scheme without asking for it anywhere.
     for choice in [choice for choice in choices if choice] or [[name] for name in schemes]:
-        keys = [_key(api.key_setting, secret, document.follow(schemes.get(name, {}))) for name in choice]
+        keys = [_key(api.key_setting, secret, operation.document.follow(schemes.get(name, {}))) for name in choice]
         # The token for `scope` fills the Authorization header.
         keys = [found for found in keys if not (api.scope and found and found.name.lower() == "authorization")]
         if len(keys) == 1 and keys[0]:
@@ -78,11 +104,12 @@ def _key(setting: str, secret: str, scheme: Json) -> Key | None:
     return None
 
 
-def _servers(root: Json, operation: Operation) -> list[str]:
+def _servers(operation: Operation) -> list[str]:
+    root = operation.document.root
     if "host" in root:
         schemes = operation.fields.get("schemes") or root.get("schemes") or ["https"]
         return [f"{scheme}://{root['host']}{root.get('basePath') or ''}" for scheme in schemes]
-    # Only the first: the others are as likely to be a different environment as another way in.
+    # Only the first server is used. The others are as likely to be a different environment as another way in.
     server = (operation.fields.get("servers") or root.get("servers") or [{}])[0]
     url = server.get("url", "")
     for name, variable in (server.get("variables") or {}).items():

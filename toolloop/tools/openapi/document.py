@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 from toolloop import jsontext
 from toolloop.jsontext import Json
@@ -27,9 +26,10 @@ class Unsupported(Exception):
 
 @dataclass(frozen=True)
 class Operation:
+    document: "Document"
     method: str
     path: str
-    # With what it inherits from its path.
+    # The operation's own fields, with those that it inherits from its path.
     fields: Json
 
     @property
@@ -66,7 +66,7 @@ class Document:
     def operations(self, path: str) -> list[Operation]:
         item = self.follow(self.root["paths"][path])
         shared = {"servers": item.get("servers"), "path_parameters": item.get("parameters")}
-        return [Operation(method.upper(), path, shared | item[method]) for method in _METHODS if method in item]
+        return [Operation(self, method.upper(), path, shared | item[method]) for method in _METHODS if method in item]
 
     def follow(self, node: Any) -> Any:
         """The node at the end of a chain of references."""
@@ -81,13 +81,10 @@ class Document:
     def target(self, reference: str) -> Any:
         if not reference.startswith("#/"):
             raise Unsupported(f"the reference {reference} points outside the file")
-        node: Any = self.root
         try:
-            for step in unquote(reference).split("/")[1:]:
-                node = node[int(step) if isinstance(node, list) else step.replace("~1", "/").replace("~0", "~")]
-        except (LookupError, TypeError, ValueError):
+            return jsontext.pointed_at(self.root, reference)
+        except LookupError:
             raise Unsupported(f"the reference {reference} points at nothing") from None
-        return node
 
 
 def _read_yaml(text: str) -> Any:
@@ -109,10 +106,9 @@ def _read_yaml(text: str) -> Any:
             return node.value if node.tag.endswith((":bool", ":int", ":float")) else self.construct_object(node)
 
     Loader.yaml_implicit_resolvers = {}
+    first_characters = [*"~nNtTfF<-0123456789", ""]
     for tag, pattern in _YAML_SCALARS.items():
-        Loader.add_implicit_resolver(
-            f"tag:yaml.org,2002:{tag}", re.compile(f"({pattern})$"), [*"~nNtTfF<-0123456789", ""]
-        )
+        Loader.add_implicit_resolver(f"tag:yaml.org,2002:{tag}", re.compile(f"({pattern})$"), first_characters)
     for tag in ("timestamp", "binary"):
         Loader.add_constructor(f"tag:yaml.org,2002:{tag}", lambda loader, node: node.value)
     try:

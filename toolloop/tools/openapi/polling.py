@@ -12,7 +12,7 @@ from toolloop.jsontext import Json
 from toolloop.tools.openapi.access import Key
 from toolloop.tools.openapi.reply import Result, unfinished
 
-# These name a status monitor, which answers 200 with a `status` field while the work goes on.
+# Headers that name a status monitor, which answers 200 with a `status` field while the work goes on.
 _MONITOR_HEADERS = ("operation-location", "azure-asyncoperation")
 _SUCCEEDED = ("succeeded", "success", "completed", "complete", "done", "partiallysucceeded", "partiallycompleted")
 _FAILED = ("failed", "validationfailed", "error", "canceled", "cancelled")
@@ -24,7 +24,7 @@ _ELSEWHERE = "it points to an address that is not the API's own"
 
 @dataclass(frozen=True)
 class _Handle:
-    """Stored in the journal. A target is a path and a query on `origin`, with a mark in place of the key."""
+    """Where to poll, as the journal stores it. A target is a path and a query, with a mark in place of the key."""
 
     origin: str
     target: str
@@ -80,8 +80,6 @@ class Poller:
 
     def _read_monitor(self, handle: _Handle, reply: web.Reply) -> str:
         """Where a monitor that reports success says that the result is, if it says."""
-        if isinstance(reply, web.CutReply):
-            raise reply.fault
         report = reply.json()
         if not isinstance(report, dict) or not isinstance(status := report.get("status"), str):
             raise ToolError("upstream_error", f"{self._service} did not say how far the call has got.")
@@ -105,7 +103,7 @@ class Poller:
 
     async def _get(self, target: str) -> tuple[str, web.Reply]:
         """The last target and its reply, after any redirects that stay on the API's origin."""
-        headers = {"accept": self._result.accept or "application/json, */*;q=0.5"}
+        headers = {"accept": self._result.accept}
         if self._key and self._key.location == "header":
             headers[self._key.name.lower()] = self._key.value()
         for _ in range(_MOST_REDIRECTS + 1):

@@ -12,22 +12,22 @@ from toolloop.jsontext import Json
 from toolloop.tools.openapi.dialect import Dialect
 from toolloop.tools.openapi.document import Document, Operation, Unsupported
 
+_JSON_OR_ANY = "application/json, */*;q=0.5"
+_JSON_TYPE = re.compile(r"[^;]*([/+]json|\*/\*|application/\*)\s*(;.*)?", re.IGNORECASE)
 _WEB_PAGE = re.compile(rb"(\xef\xbb\xbf)?\s*(<!--.*?-->\s*)?<(!doctype\s+html|html)\b", re.IGNORECASE | re.DOTALL)
 
 
 def json_type(media_types: Iterable[str]) -> str:
     """The plainest of the types that can carry JSON, or ""."""
-    fitting = [
-        kind for kind in media_types if re.fullmatch(r"[^;]*([/+]json|\*/\*|application/\*)\s*(;.*)?", kind, re.I)
-    ]
+    fitting = filter(_JSON_TYPE.fullmatch, media_types)
     return min(fitting, key=lambda kind: (not kind.startswith("application/json"), "*" in kind, len(kind)), default="")
 
 
 class Result:
-    def __init__(self, document: Document, dialect: Dialect, operation: Operation, *, side_effects: bool) -> None:
+    def __init__(self, dialect: Dialect, operation: Operation, *, side_effects: bool) -> None:
         self.side_effects = side_effects
         self._media_types: list[str] = []
-        responses = operation.fields.get("responses") or {}
+        document, responses = operation.document, operation.fields.get("responses") or {}
         statuses = [status for status in responses if status.startswith("2")] or responses.keys() & {"default"}
         produces = operation.fields.get("produces") or document.root.get("produces") or ["application/json"]
         self.accept = ""
@@ -40,14 +40,13 @@ class Result:
                 may_be_empty = True
             elif (shape := self._shape(document, dialect, content)) not in shapes:
                 shapes.append(shape)
-        self._undeclared = not any(shape.keys() - {"description"} for shape in shapes)
-        self._wrapped = not self._undeclared and any(
-            shape.get("type") not in ("object", ["object", "null"]) for shape in shapes
-        )
+        self.accept = self.accept or _JSON_OR_ANY
+        declared = any(shape.keys() - {"description"} for shape in shapes)
+        self._wrapped = declared and any(shape.get("type") not in ("object", ["object", "null"]) for shape in shapes)
         textual = [shape.get("type") in ("string", ["string", "null"]) for shape in shapes]
-        self._may_be_text = any(textual)
-        self._expects_text = self._may_be_text and all(textual)
-        if self._undeclared:
+        self._may_be_text = any(textual) or not declared
+        self._expects_text = any(textual) and all(textual)
+        if not declared:
             self.schema: Json = {"type": "object"}
         elif self._wrapped:
             self.schema = {"type": "object", "properties": {"result": _any_of(shapes)}}
@@ -72,12 +71,11 @@ class Result:
         labelled = "html" in reply.headers.get("content-type", "").lower() and reply.body.lstrip().startswith(b"<")
         declared = any("html" in kind for kind in self._media_types)
         if not declared and (labelled or _WEB_PAGE.match(reply.body)):
-            raise ToolError(
-                "invalid_result", f"{reply.service} answered with a web page, perhaps to ask for a sign-in."
-            )
+            message = f"{reply.service} answered with a web page, perhaps to ask for a sign-in."
+            raise ToolError("invalid_result", message)
 
     def _data(self, reply: web.Reply) -> Json:
-        if isinstance(reply, web.CutReply):
+        if reply.fault:
             raise reply.fault
         if not reply.body.strip():
             return {}
@@ -89,7 +87,7 @@ class Result:
     def _shape(self, document: Document, dialect: Dialect, content: Json) -> Json:
         self._media_types += content
         if chosen := json_type(content):
-            self.accept = self.accept or ("application/json, */*;q=0.5" if "*" in chosen else chosen)
+            self.accept = self.accept or (_JSON_OR_ANY if "*" in chosen else chosen)
             node = document.follow((content[chosen] or {}).get("schema"))
             if isinstance(node, dict) and (node.get("type") == "file" or node.get("format") == "binary"):
                 raise Unsupported("it downloads a file")
@@ -107,7 +105,7 @@ class Result:
             # Many servers label their JSON as text.
             return jsontext.loads(text)
         except ValueError as error:
-            if self._expects_text or (not labelled_json and (self._undeclared or self._may_be_text)):
+            if self._expects_text or (not labelled_json and self._may_be_text):
                 return text
             raise ToolError("upstream_error", f"{reply.service} did not answer with JSON: {error}.") from None
 

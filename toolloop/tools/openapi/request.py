@@ -9,13 +9,13 @@ from toolloop.jsontext import Json
 from toolloop.tools.openapi import names
 from toolloop.tools.openapi.access import Key
 from toolloop.tools.openapi.dialect import Dialect
-from toolloop.tools.openapi.document import Document, Operation, Unsupported
+from toolloop.tools.openapi.document import Operation, Unsupported
 from toolloop.tools.openapi.reply import json_type
 from toolloop.tools.openapi.styles import Style, refuse
 
 _FORM = "application/x-www-form-urlencoded"
 _PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
-# Never taken from the model: they say who is calling, where the request goes, or how it is framed.
+# Headers that the model may never set, because they say who is calling, where the request goes, or how it is framed.
 _RESERVED_HEADER = re.compile(
     "host|cookie|(proxy-)?authorization|idempotency-key|accept(-encoding)?|content-(type|length|encoding)|connection"
     "|transfer-encoding|upgrade|forwarded|x-forwarded-.*|x-(original|rewrite)-url|x-(http-)?method(-override)?"
@@ -23,7 +23,7 @@ _RESERVED_HEADER = re.compile(
 
 
 class Request:
-    def __init__(self, document: Document, dialect: Dialect, operation: Operation, key: Key | None) -> None:
+    def __init__(self, dialect: Dialect, operation: Operation, key: Key | None) -> None:
         self._key = key
         self._path, _, self._query = operation.path.partition("#")[0].partition("?")
         self._arguments: dict[str, Style] = {}
@@ -33,31 +33,27 @@ class Request:
         self.schema: Json = {"type": "object", "properties": {}, "required": [], "additionalProperties": False}
 
         listed = [*(operation.fields["path_parameters"] or ()), *(operation.fields.get("parameters") or ())]
-        parameters = list({(entry["in"], entry["name"]): entry for entry in map(document.follow, listed)}.values())
+        follow = operation.document.follow
+        parameters = list({(entry["in"], entry["name"]): entry for entry in map(follow, listed)}.values())
         placeholders = set(_PLACEHOLDER.findall(self._path + self._query))
         if missing := placeholders - {parameter["name"] for parameter in parameters if parameter["in"] == "path"}:
             raise Unsupported(f"its path has {{{min(missing)}}}, which is not among its parameters")
-        if body := document.follow(operation.fields.get("requestBody")) or _swagger_body(
-            document, operation, parameters
-        ):
+        if body := follow(operation.fields.get("requestBody")) or _swagger_body(operation, parameters):
             self._add_body(dialect, body)
         for parameter in parameters:
-            if parameter["in"] in ("query", "header") or (
-                parameter["in"] == "path" and parameter["name"] in placeholders
-            ):
+            location, name = parameter["in"], parameter["name"]
+            if location in ("query", "header") or (location == "path" and name in placeholders):
                 self._add_parameter(dialect, parameter)
-            elif parameter["in"] not in ("path", "body", "formData") and parameter.get("required"):
-                raise Unsupported(f"it needs the {parameter['in']} parameter {parameter['name']}")
+            elif location not in ("path", "body", "formData") and parameter.get("required"):
+                raise Unsupported(f"it needs the {location} parameter {name}")
         self.schema |= dialect.definitions(self.schema)
 
     def build(self, arguments: Json) -> tuple[str, dict[str, str], bytes | None]:
         """The path with its query, the headers (named in lower case) and the body."""
-        values = [
-            (style, arguments[name]) for name, style in self._arguments.items() if arguments.get(name) is not None
-        ]
+        given = [(style, arguments[name]) for name, style in self._arguments.items() if arguments.get(name) is not None]
         segments, query = {}, []
         headers = {"content-type": self._media_type} if self._media_type and "body" in arguments else {}
-        for style, value in values + self._fixed:
+        for style, value in given + self._fixed:
             if style.location == "path":
                 segments[style.name] = style.segment(value)
             elif style.location == "header":
@@ -76,11 +72,8 @@ class Request:
             for template in (self._path, self._query)
         )
         search = "&".join(filter(None, (own_query, urlencode(query, quote_via=quote, safe="$,"))))
-        return (
-            f"{path}?{search}" if search else path,
-            {name: text.strip() for name, text in headers.items()},
-            self._content(arguments),
-        )
+        headers = {name: text.strip() for name, text in headers.items()}
+        return f"{path}?{search}" if search else path, headers, self._content(arguments)
 
     def _pairs(self, style: Style, value: Any) -> list[tuple[str, str]]:
         # An exploded object brings names of its own, which must not stand in for the key or a fixed parameter.
@@ -113,13 +106,12 @@ class Request:
         node = next(iter(parameter.get("content", {}).values()), parameter).get("schema", parameter)
         required = style.location == "path" or parameter.get("required") is True
         internal = parameter.get("x-ms-visibility") == "internal"
+        reserved = style.location == "header" and _RESERVED_HEADER.fullmatch(style.name.lower())
         if self._is_key(style.location, style.name):
             return
         if internal and (default := dialect.default(node)) is not None:
             self._fixed.append((style, default))
-        elif (required or not internal) and not (
-            style.location == "header" and _RESERVED_HEADER.fullmatch(style.name.lower())
-        ):
+        elif (required or not internal) and not reserved:
             name = names.argument_name(style.name, self.schema["properties"])
             self._arguments[name] = style
             self._add_argument(name, dialect.convert(node), parameter, required)
@@ -146,9 +138,9 @@ class Request:
         self.schema["required"] += [name] if required else []
 
 
-def _swagger_body(document: Document, operation: Operation, parameters: list[Json]) -> Json | None:
+def _swagger_body(operation: Operation, parameters: list[Json]) -> Json | None:
     """OpenAPI 2.0's body or form parameters as the `requestBody` of 3.x."""
-    consumes = operation.fields.get("consumes") or document.root.get("consumes") or ["application/json"]
+    consumes = operation.fields.get("consumes") or operation.document.root.get("consumes") or ["application/json"]
     if fields := {field["name"]: field for field in parameters if field["in"] == "formData"}:
         if any(field.get("type") == "file" for field in fields.values()):
             raise Unsupported("it uploads a file")

@@ -108,11 +108,10 @@ def _mend_sizes(schema: Json) -> Json:
 
 def _mend_range(schema: Json) -> Json:
     limits = {key: Fraction(str(schema[key])) for key in _RANGE if key in schema}
-    lower = [limits[key] for key in ("minimum", "exclusiveMinimum") if key in limits]
-    upper = [limits[key] for key in ("maximum", "exclusiveMaximum") if key in limits]
-    if not lower or not upper:
+    low = max((limits[key] for key in ("minimum", "exclusiveMinimum") if key in limits), default=None)
+    high = min((limits[key] for key in ("maximum", "exclusiveMaximum") if key in limits), default=None)
+    if low is None or high is None:
         return schema
-    low, high = max(lower), min(upper)
     step = limits.get("multipleOf", Fraction("number" not in _types_of(schema) and "integer" in _types_of(schema)))
     candidates = [(math.ceil(low / step) + steps) * step for steps in (0, 1)] if step else [(low + high) / 2]
     excluded = (limits.get("exclusiveMinimum"), limits.get("exclusiveMaximum"))
@@ -145,7 +144,7 @@ def _mend_choices(schema: Json) -> Json:
 
 
 def _mend_default(schema: Json) -> Json:
-    """A model copies a default, and would be refused for one that breaks its schema."""
+    """Convert or drop a default that breaks its schema: a model would copy it, and be refused."""
     if "default" not in schema:
         return schema
     default = _as_type(schema["default"], _types_of(schema))
@@ -180,7 +179,7 @@ def _meets(value: Any, schema: Json, keywords: tuple[str, ...]) -> bool:
 
 
 def _named_types(declared: Any) -> list[str]:
-    """Empty if any name is unknown: the known ones alone would rule its values out."""
+    """The JSON types that a `type` names. Empty if any name is unknown, as the others would rule its values out."""
     if declared is None:
         return []
     named = {_TYPE_BY_NAME.get(str(name).lower()) for name in (declared if isinstance(declared, list) else [declared])}

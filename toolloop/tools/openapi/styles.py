@@ -18,9 +18,8 @@ class Style:
         self.location: str = parameter["in"]
         default = "simple" if self.location in ("path", "header") else "form"
         # Only OpenAPI 2.0 has `type` on the parameter itself.
-        self._style = str(
-            parameter.get("collectionFormat", "csv") if "type" in parameter else parameter.get("style", default)
-        )
+        field, default = ("collectionFormat", "csv") if "type" in parameter else ("style", default)
+        self._style = str(parameter.get(field, default))
         self._explode = parameter.get("explode", self._style in ("form", "multi"))
         self._separator = _SEPARATORS.get(self._style, ",")
         self._as_json = "content" in parameter

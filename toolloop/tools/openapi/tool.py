@@ -1,16 +1,16 @@
 """One operation as a tool."""
 
 import asyncio
-from functools import cached_property
+from functools import cached_property, partial
 
 from toolloop import jsontext, web
 from toolloop.errors import Failure, ToolError, ToolUnavailable
 from toolloop.jsontext import Json
 from toolloop.tools.base import Policy, Tool, ToolCall
 from toolloop.tools.openapi import access
-from toolloop.tools.openapi.api import Api
+from toolloop.tools.openapi.access import Api
 from toolloop.tools.openapi.dialect import Dialect
-from toolloop.tools.openapi.document import Document, Operation, Unsupported
+from toolloop.tools.openapi.document import Operation, Unsupported
 from toolloop.tools.openapi.polling import Poller, is_accepted
 from toolloop.tools.openapi.reply import Result
 from toolloop.tools.openapi.request import Request
@@ -20,17 +20,9 @@ _DESCRIPTION_CHARS = 1024
 
 
 class OperationTool(Tool):
-    def __init__(
-        self,
-        name: str,
-        api: Api,
-        secret: str,
-        document: Document,
-        operation: Operation,
-        requests: Dialect,
-        replies: Dialect,
-    ) -> None:
-        fields = operation.fields
+    def __init__(self, name: str, api: Api, secret: str, operation: Operation, dialects: tuple[Dialect, ...]) -> None:
+        fields, document = operation.fields, operation.document
+        requests, replies = dialects
         if "x-ms-trigger" in fields:
             raise Unsupported("it is a trigger, which waits for events")
         if "{connectionId}" in operation.path.split("/")[:2]:
@@ -41,12 +33,12 @@ class OperationTool(Tool):
         description = jsontext.clip("\n".join(texts).strip() or operation.route, _DESCRIPTION_CHARS)
         super().__init__(name, description, _policy(api, operation), str((fields.get("tags") or [document.title])[0]))
         self._service = document.title
-        self._method = operation.method
+        self._send = partial(web.send, document.title, operation.method, scope=api.scope)
         self._scope = api.scope
-        self._base_url = access.base_url(api, document, operation)
-        key = access.key(api, secret, document, operation)
-        self._request = Request(document, requests, operation, key)
-        self._result = Result(document, replies, operation, side_effects=self.policy.side_effects)
+        self._base_url = access.base_url(api, operation)
+        key = access.key(api, secret, operation)
+        self._request = Request(requests, operation, key)
+        self._result = Result(replies, operation, side_effects=self.policy.side_effects)
         self._poller = Poller(self._service, self._base_url, key, api.scope, self._result)
         self._preparation_failure: Failure | None = None
 
@@ -82,7 +74,7 @@ class OperationTool(Tool):
         if self._preparation_failure:
             raise self._preparation_failure.with_traceback(None)
         path, headers, content = self._request.build(arguments)
-        headers.setdefault("accept", self._result.accept or "application/json, */*;q=0.5")
+        headers.setdefault("accept", self._result.accept)
         if self.policy.side_effects:
             headers["idempotency-key"] = call.key
         if self._scope:
@@ -91,17 +83,9 @@ class OperationTool(Tool):
         # A write whose status has arrived must report it before the call times out.
         seconds = max(self.policy.timeout - 1, self.policy.timeout * 0.8)
         deadline = asyncio.get_running_loop().time() + seconds if self.policy.side_effects else None
-        reply = await web.send(
-            self._service,
-            self._method,
-            url,
-            headers=headers,
-            scope=self._scope,
-            content=content,
-            body_deadline=deadline,
-        )
+        reply = await self._send(url, headers=headers, content=content, body_deadline=deadline)
         if self.policy.side_effects and reply.status in (302, 303):
-            # That is how a server says "done, see there", and also how it asks for a sign-in.
+            # A redirect is how a server says "done, see there", and also how it asks for a sign-in.
             message = f"{self._service} answered with a redirect. The call may or may not have taken effect."
             raise ToolError("outcome_unknown", message)
         if is_accepted(reply):
