@@ -16,7 +16,7 @@ from toolloop.redaction.index import SHORTEST, SecretIndex, as_bytes
 MASK = "[redacted]"
 
 _JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
-# As far as JSON text goes without entering a string that it does not also leave.
+# Matches JSON text up to the first string that the searched range does not close.
 _WHOLE_STRINGS = re.compile(rb'(?:[^"]++|%s)*+' % _JSON_STRING.pattern)
 _LOOKS_SECRET = re.compile(
     rf"""(?P<password>(?:password|pwd)(?:[ ]*+=[ ]*+|["']:[ ]*+(?=["'])))
@@ -26,6 +26,7 @@ _LOOKS_SECRET = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 
+# `cache` can run `_read_settings` on two threads at once, so the index that they fill is made outside it.
 _index = SecretIndex()
 
 
@@ -57,9 +58,10 @@ def without_secrets(text: str) -> str:
 
 def redact(message: str) -> str:
     """Mask the app's secrets, and whatever else looks like one, in an error message."""
-    message = _masked(message, _secrets(), _guesses())
-    for short_secret in _short_secrets():
-        message = short_secret.sub(MASK, message)
+    guesses, short_passwords = _read_settings()
+    message = _masked(message, _index, guesses)
+    for password in short_passwords:
+        message = password.sub(MASK, message)
     return _LOOKS_SECRET.sub(rf"\g<password>\g<key>\g<user>{MASK}", message)
 
 
@@ -81,28 +83,19 @@ def _masked(text: str, *indexes: SecretIndex) -> str:
 
 
 @cache
-def _configured() -> list[recognition.Candidate]:
+def _read_settings() -> tuple[SecretIndex, list[re.Pattern[str]]]:
+    """Index the settings' secrets, on first use. Returns what only errors lose: guesses, and short passwords."""
+    guesses, short_passwords = SecretIndex(), []
     # PWD is the shell's working directory.
     settings = [(name, value) for name, value in os.environ.items() if name not in ("PWD", "OLDPWD")]
-    return [candidate for name, value in settings for candidate in recognition.candidates(name, value)]
+    for text, sure in dict.fromkeys(found for setting in settings for found in recognition.candidates(*setting)):
+        (_index if sure else guesses).add(text)
+        # A short password may as well be a word or a number of the data, so it is masked only where it stands alone.
+        if sure and 4 <= len(as_bytes(text)) < SHORTEST:
+            short_passwords.append(re.compile(rf"(?<!\w){re.escape(text)}(?!\w)"))
+    return guesses, short_passwords
 
 
-@cache
 def _secrets() -> SecretIndex:
-    # `cache` can run this on two threads at once, so the index that they fill is made outside it.
-    for found in _configured():
-        if found.sure:
-            _index.add(found.text)
+    _read_settings()
     return _index
-
-
-@cache
-def _guesses() -> SecretIndex:
-    return SecretIndex(found.text for found in _configured() if not found.sure)
-
-
-@cache
-def _short_secrets() -> list[re.Pattern[str]]:
-    """A short password may as well be a word or a number of the data, so only errors lose it where it stands alone."""
-    short = {found.text for found in _configured() if found.sure and 4 <= len(as_bytes(found.text)) < SHORTEST}
-    return [re.compile(rf"(?<!\w){re.escape(secret)}(?!\w)") for secret in short]

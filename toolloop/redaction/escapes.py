@@ -11,21 +11,20 @@ _ESCAPE = re.compile(
     rb"""|\\(?:["'/\\bfnrt]|u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}|u[0-9a-fA-F]{4})"""
     rb"|&(?:amp|lt|gt|quot|apos|#[0-9]{1,6}|#[xX][0-9a-fA-F]{1,5});)"
 )
-# About 64 KB that end outside any escape. Split whole, a text of millions of escapes would take hundreds of MB.
-_STRETCH = re.compile(rb".{1,65536}[^%&, ]*", re.DOTALL)
+# A block is about 64 KB, and ends outside any escape. Splitting millions of escapes at once takes hundreds of MB.
+_BLOCK = re.compile(rb".{1,65536}[^%&, ]*", re.DOTALL)
 
 
 def unescaped(data: bytes) -> bytes:
     """`data` less one layer of escapes."""
     if b"%" not in data and b"\\" not in data and b"&" not in data:
         return data
-    return b"".join(_unescaped_stretch(stretch[0]) for stretch in _STRETCH.finditer(data))
-
-
-def _unescaped_stretch(data: bytes) -> bytes:
-    pieces = _ESCAPE.split(data)
-    pieces[1::2] = map(_meaning, pieces[1::2])
-    return b"".join(pieces)
+    plain = []
+    for block in _BLOCK.finditer(data):
+        pieces = _ESCAPE.split(block[0])
+        pieces[1::2] = map(_meaning, pieces[1::2])
+        plain.append(b"".join(pieces))
+    return b"".join(plain)
 
 
 def original_positions(data: bytes, positions: Iterable[int]) -> dict[int, int]:

@@ -7,15 +7,12 @@ be rebuilt for each new token, and to hold every byte of it.
 
 import sys
 import threading
-from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from collections.abc import Iterator
 from itertools import compress, count
 
 from toolloop.redaction import escapes
 
 type Span = tuple[int, int]
-# For a word of a secret: how far into the secret it is, and the secret's length.
-type Places = frozenset[tuple[int, int]]
 
 _WORD = 8
 # Shorter values are placeholders such as "none", and masking them would mangle ordinary text.
@@ -23,7 +20,7 @@ SHORTEST = _WORD
 _HEAD = 2 * _WORD - 1
 # Up to this many secrets shorter than _HEAD, searching for each is faster than reading words at all eight alignments.
 _FEW = 64
-# Such as a URL in a URL, in JSON text, in a JSON string.
+# How many layers of escapes are undone, as for a URL in a URL, in JSON text, in a JSON string.
 _ESCAPE_LAYERS = 4
 # The first secrets, among them the settings and what tools fetch once, stay. Later ones give way to newer ones.
 KEPT_FIRST = 10_000
@@ -36,16 +33,16 @@ def as_bytes(text: str) -> bytes:
 
 
 class SecretIndex:
-    def __init__(self, secrets: Iterable[str] = ()) -> None:
+    def __init__(self) -> None:
         # Sync tools remember secrets from their threads.
         self._lock = threading.Lock()
-        # By a secret's hash, its first bytes and its length.
+        # Each secret's first bytes and length, by its hash.
         self._first: dict[int, tuple[bytes, int]] = {}
         self._latest: dict[int, tuple[bytes, int]] = {}
-        self._words: dict[int, Places] = {}
+        self._words: set[int] = set()
+        # The lengths of the secrets that begin with each word.
+        self._lengths: dict[bytes, set[int]] = {}
         self._short: list[bytes] = []
-        for secret in secrets:
-            self.add(secret)
 
     def add(self, secret: str) -> None:
         data = as_bytes(secret.strip())
@@ -73,16 +70,15 @@ class SecretIndex:
         (self._first if len(self._first) < KEPT_FIRST else self._latest)[hash(secret)] = entry
         if len(self._latest) >= KEPT_LATEST + _DROPPED_AT_ONCE:
             self._latest = dict(list(self._latest.items())[_DROPPED_AT_ONCE:])
-            self._words, self._short = {}, []
+            self._words, self._lengths, self._short = set(), {}, []
             for entry in (*self._first.values(), *self._latest.values()):
                 self._index(*entry)
 
     def _index(self, head: bytes, length: int) -> None:
         if length < _HEAD:
             self._short.append(head)
-        for offset in range(1 if length < _HEAD else _WORD):
-            word = int.from_bytes(head[offset : offset + _WORD], sys.byteorder)
-            self._words[word] = _with_place(self._words.get(word), offset, length)
+        self._lengths.setdefault(head[:_WORD], set()).add(length)
+        self._words.update(int.from_bytes(head[at : at + _WORD], sys.byteorder) for at in range(len(head) - _WORD + 1))
 
     def _find_verbatim(self, data: bytes) -> Iterator[Span]:
         many_short = len(self._short) > _FEW
@@ -94,14 +90,9 @@ class SecretIndex:
             rest = memoryview(data)[alignment:]
             words = rest[: len(rest) - len(rest) % _WORD].cast("Q")
             for number in compress(count(), map(self._words.__contains__, words)):
-                for offset, length in self._words[words[number]]:
-                    start = alignment + number * _WORD - offset
-                    digest = hash(data[start : start + length])
-                    if 0 <= start <= len(data) - length and (digest in self._first or digest in self._latest):
-                        yield start, start + length
-
-
-@lru_cache(maxsize=4096)
-def _with_place(places: Places | None, offset: int, length: int) -> Places:
-    """Cached so that the words of tokens of one length share their sets."""
-    return (places or frozenset()) | {(offset, length)}
+                hit = alignment + number * _WORD
+                for start in range(max(hit - _WORD + 1, 0), hit + 1):
+                    for length in self._lengths.get(data[start : start + _WORD], ()):
+                        digest = hash(data[start : start + length])
+                        if start + length <= len(data) and (digest in self._first or digest in self._latest):
+                            yield start, start + length
