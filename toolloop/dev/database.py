@@ -51,9 +51,8 @@ class Database:
 
     async def load(self, condition: str, *values: object) -> list[OrchestrationInstance]:
         instances = []
-        for instance_id, name, status, data in await self._execute(
-            f"SELECT * FROM instances WHERE {condition}", values
-        ):
+        rows = await self._execute(f"SELECT * FROM instances WHERE {condition}", values)
+        for instance_id, name, status, data in rows:
             events = pb.OrchestratorRequest.FromString(data)
             history, waiting = list(events.pastEvents), list(events.newEvents)
             instances.append(OrchestrationInstance(instance_id, name, status, history=history, pending_events=waiting))

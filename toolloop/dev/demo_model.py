@@ -5,14 +5,16 @@ It speaks both wire protocols, knows only stock questions, and takes every figur
 
 import json
 import re
-import secrets
 import unicodedata
 from dataclasses import dataclass, field
+from secrets import token_hex
 from typing import Any
 
 from aiohttp import web
 
+from toolloop.journal.entries import Call
 from toolloop.jsontext import Json
+from toolloop.model.protocols import chat, responses
 
 NAME = "toolloop-demo"
 _LABEL = "[Demo model]"
@@ -48,16 +50,13 @@ class Reply:
 async def handle(request: web.BaseRequest) -> web.Response:
     body = json.loads(await request.content.read())
     tools = [tool.get("function", tool) for tool in body.get("tools", [])]
-    # Like most deployments, it has neither hosted programs nor hosted tool search.
+    # Like most deployments, the demo has neither hosted programs nor hosted tool search.
     if hosted := [tool["type"] for tool in tools if "name" not in tool]:
-        return web.json_response(
-            {"error": {"message": f"Tool '{hosted[0]}' is not supported with {NAME}."}}, status=400
-        )
+        error = {"message": f"Tool '{hosted[0]}' is not supported with {NAME}."}
+        return web.json_response({"error": error}, status=400)
     items = body.get("input") or body["messages"]
     asked_at = max(place for place, item in enumerate(items) if item.get("role") == "user")
-    results = [
-        item for item in items[asked_at:] if "tool_call_id" in item or item.get("type") == "function_call_output"
-    ]
+    results = [item for item in items[asked_at:] if "tool_call_id" in item or "output" in item]
     if "response_format" in body or "format" in body.get("text", {}):
         reply = Reply(refusal=_ONLY_A_DEMO)
     else:
@@ -121,39 +120,16 @@ def _report(count: int, rows: list[list[Any]]) -> Reply:
 
 
 def _as_response(reply: Reply) -> Json:
-    output: list[Json] = [
-        {
-            "type": "function_call",
-            "call_id": f"call_{secrets.token_hex(8)}",
-            "name": name,
-            "arguments": json.dumps(given),
-        }
-        for name, given in reply.calls
-    ]
-    if not output:
-        part = (
-            {"type": "refusal", "refusal": reply.refusal}
-            if reply.refusal
-            else {"type": "output_text", "text": reply.text}
-        )
-        output = [{"type": "message", "role": "assistant", "content": [part]}]
-    return {"object": "response", "status": "completed", "output": output}
+    text, refusal = {"type": "output_text", "text": reply.text}, {"type": "refusal", "refusal": reply.refusal}
+    message = {"type": "message", "role": "assistant", "content": [refusal if reply.refusal else text]}
+    return {"object": "response", "status": "completed", "output": responses.items("", _calls(reply)) or [message]}
 
 
 def as_completion(reply: Reply) -> Json:
-    calls = [
-        {
-            "id": f"call_{secrets.token_hex(8)}",
-            "type": "function",
-            "function": {"name": name, "arguments": json.dumps(given)},
-        }
-        for name, given in reply.calls
-    ]
-    message = {
-        "role": "assistant",
-        "content": reply.text,
-        "refusal": reply.refusal or None,
-        "tool_calls": calls or None,
-    }
-    choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if calls else "stop"}
+    [message] = chat.items(reply.text, _calls(reply)) or [{"role": "assistant", "refusal": reply.refusal}]
+    choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if reply.calls else "stop"}
     return {"object": "chat.completion", "choices": [choice]}
+
+
+def _calls(reply: Reply) -> list[Call]:
+    return [Call(id=f"call_{token_hex(8)}", name=name, arguments=json.dumps(given)) for name, given in reply.calls]

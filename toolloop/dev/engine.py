@@ -25,7 +25,7 @@ _log = logging.getLogger("toolloop.host")
 
 
 class Engine(InMemoryOrchestrationBackend):
-    """Instances that have ended are on disk only, and are loaded for the length of a client's call."""
+    """Instances that have ended are on disk only, where the sidecar looks them up."""
 
     def __init__(self, functions: Functions, database: Database) -> None:
         super().__init__()

@@ -1,14 +1,12 @@
 """The gRPC service that the app's durable client calls, answering as the Azure Storage backend does."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import durabletask.internal.orchestrator_service_pb2 as pb
 import durabletask.internal.orchestrator_service_pb2_grpc as stubs
 import grpc
 from cachetools import TTLCache
-from durabletask.testing.in_memory_backend import OrchestrationInstance
+from durabletask.testing.in_memory_backend import InMemoryOrchestrationBackend, OrchestrationInstance
 
 from toolloop.dev.engine import OVER, Engine
 
@@ -22,7 +20,7 @@ class Sidecar(stubs.TaskHubSidecarServiceServicer):
         self._just_started: TTLCache[str, bool] = TTLCache(float("inf"), _DEAF_SECONDS)
 
     async def StartInstance(self, request: pb.CreateInstanceRequest, context: Any) -> pb.CreateInstanceResponse:
-        # An id that has ended is replaced and run again.
+        # Starting an instance that has ended replaces it.
         if request.instanceId in self._engine.instances:
             await context.abort(grpc.StatusCode.ALREADY_EXISTS, "The orchestration is running.")
         response = self._engine.StartInstance(request, context)
@@ -31,13 +29,12 @@ class Sidecar(stubs.TaskHubSidecarServiceServicer):
         return response
 
     async def GetInstance(self, request: pb.GetInstanceRequest, context: Any) -> pb.GetInstanceResponse:
-        with self._in_memory(await self._find(request.instanceId)):
-            return self._engine.GetInstance(request, context)
+        return _stock_engine(await self._find(request.instanceId)).GetInstance(request, context)
 
     async def QueryInstances(self, request: pb.QueryInstancesRequest, context: Any) -> pb.QueryInstancesResponse:
         prefix = request.query.instanceIdPrefix.value
-        with self._in_memory(await self._engine.database.load("id BETWEEN ? AND ?", prefix, f"{prefix}\U0010ffff")):
-            return self._engine.QueryInstances(request, context)
+        saved = await self._engine.database.load("id BETWEEN ? AND ?", prefix, f"{prefix}\U0010ffff")
+        return _stock_engine([*saved, *self._engine.instances.values()]).QueryInstances(request, context)
 
     async def RaiseEvent(self, request: pb.RaiseEventRequest, context: Any) -> pb.RaiseEventResponse:
         instance = await self._running(request.instanceId, context)
@@ -70,24 +67,18 @@ class Sidecar(stubs.TaskHubSidecarServiceServicer):
         return [instance] if instance else await self._engine.database.load("id = ?", instance_id)
 
     async def _running(self, instance_id: str, context: Any) -> OrchestrationInstance:
-        instance = self._engine.instances.get(instance_id)
-        if instance is None or instance.status in OVER:
-            missing = not await self._find(instance_id)
-            await context.abort(
-                grpc.StatusCode.NOT_FOUND if missing else grpc.StatusCode.FAILED_PRECONDITION, instance_id
-            )
-        assert instance
-        return instance
+        if not (found := await self._find(instance_id)):
+            await context.abort(grpc.StatusCode.NOT_FOUND, instance_id)
+        if found[0].status in OVER:
+            await context.abort(grpc.StatusCode.FAILED_PRECONDITION, instance_id)
+        return found[0]
 
-    @contextmanager
-    def _in_memory(self, instances: list[OrchestrationInstance]) -> Iterator[None]:
-        visitors = {ended.instance_id: ended for ended in instances if ended.instance_id not in self._engine.instances}
-        self._engine.instances.update(visitors)
-        try:
-            yield
-        finally:
-            for instance_id in visitors:
-                del self._engine.instances[instance_id]
+
+def _stock_engine(instances: list[OrchestrationInstance]) -> InMemoryOrchestrationBackend:
+    """An engine that holds only `instances`, to answer one query about them."""
+    engine = InMemoryOrchestrationBackend()
+    engine._instances = {instance.instance_id: instance for instance in instances}
+    return engine
 
 
 async def serve(engine: Engine) -> tuple[grpc.aio.Server, int]:
