@@ -69,28 +69,22 @@ async def _azure(text: str, app: App) -> list[Hit]:
 async def _brave(text: str, app: App) -> list[Hit]:
     if not (key := app.settings.text("SEARCH_API_KEY")):
         raise SettingsError("Brave search needs SEARCH_API_KEY.")
-    reply = await web.fetch(
-        "Brave search",
-        "GET",
-        _url(app, "https://api.search.brave.com", "/res/v1/web/search"),
-        headers={"X-Subscription-Token": key, "Accept": "application/json"},
-        # Brave refuses more than 50 words or 400 characters.
-        params={"q": " ".join(text.split()[:50])[:400], "count": _RESULTS, "text_decorations": "false"},
-    )
+    url = _url(app, "https://api.search.brave.com", "/res/v1/web/search")
+    headers = {"X-Subscription-Token": key, "Accept": "application/json"}
+    # Brave refuses more than 50 words or 400 characters.
+    query = {"q": " ".join(text.split()[:50])[:400], "count": _RESULTS, "text_decorations": "false"}
+    reply = await web.fetch("Brave search", "GET", url, headers=headers, params=query)
     results = (reply.json().get("web") or {}).get("results") or ()
     return [(hit.get("title"), hit.get("url"), hit.get("description")) for hit in results]
 
 
 async def _tavily(text: str, app: App) -> list[Hit]:
     key = app.settings.text("SEARCH_API_KEY")
-    reply = await web.fetch(
-        "Tavily",
-        "POST",
-        _url(app, "https://api.tavily.com", "/search"),
-        headers={"Authorization": f"Bearer {key}"} if key else {"X-Tavily-Access-Mode": "keyless"},
-        # Tavily refuses more than 400 characters.
-        json={"query": " ".join(text.split())[:400], "max_results": _RESULTS},
-    )
+    url = _url(app, "https://api.tavily.com", "/search")
+    headers = {"Authorization": f"Bearer {key}"} if key else {"X-Tavily-Access-Mode": "keyless"}
+    # Tavily refuses more than 400 characters.
+    query = {"query": " ".join(text.split())[:400], "max_results": _RESULTS}
+    reply = await web.fetch("Tavily", "POST", url, headers=headers, json=query)
     return [(hit.get("title"), hit.get("url"), hit.get("content")) for hit in reply.json()["results"]]
 
 
@@ -101,7 +95,7 @@ async def _searxng(text: str, app: App) -> list[Hit]:
     if reply.status == 403:
         raise SettingsError("SearXNG refused the search; add json to search.formats in its settings.yml.")
     body = reply.json()
-    # Its engines' failures come as a success, which must not read as "nothing exists".
+    # SearXNG reports its engines' failures in a success, which must not read as "nothing exists".
     if not body["results"] and body.get("unresponsive_engines"):
         raise ToolUnavailable("SearXNG's search engines did not respond.")
     return [(hit.get("title"), hit.get("url"), hit.get("content")) for hit in body["results"]]

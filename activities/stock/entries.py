@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from itertools import chain, islice, takewhile
 from typing import NamedTuple
 
@@ -33,7 +34,7 @@ class Entry(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     doubt: int = 0
     # How often the row says "total" or the like. A product's name may, so only a SKU's other rows tell a subtotal.
     total_words: int = 0
-    # A cell says nothing else.
+    # Whether a cell says only "total" or the like.
     total_label: bool = False
 
 
@@ -60,10 +61,11 @@ class Entries:
 
     @property
     def usual_overhang(self) -> int:
-        """Some programs end every row but the header with a separator."""
+        """How many cells most rows have past the header: some programs end all other rows with a separator."""
         return max(0, max(sorted(self._overhangs), key=self._overhangs.__getitem__, default=0))
 
     def __iter__(self) -> Iterator[tuple[str, Entry]]:
+        marks_of = lru_cache(maxsize=16_384)(proven_marks)
         header = next(((number, row) for number, row in self._rows if self._is_header(row)), None)
         while header:
             layout = self._layout(*header)
@@ -100,7 +102,7 @@ class Entries:
                     doubt = SPLIT
                 numeric = type(cell) is NumericCell
                 if not (cell.isdigit() or numeric or doubt) and len(cell) < _NUMBER_CHARS:
-                    self.decimal_marks.update(proven_marks(cell))
+                    self.decimal_marks.update(marks_of(cell))
                 entry = Entry(sku, number, cell.strip(), numeric, overhang, doubt)
                 if self._find_subtotals and (total_words := _total_words(row)):
                     entry.total_words = total_words

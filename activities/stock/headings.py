@@ -6,8 +6,6 @@ from itertools import islice
 
 from toolloop import ToolError
 
-SEARCH_ROWS = 200
-
 
 class HeaderSearch:
     """Looks for `sku` and one more column, and remembers the nearest miss for the message."""

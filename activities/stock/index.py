@@ -11,7 +11,7 @@ from tempfile import SpooledTemporaryFile
 
 from msgspec import msgpack
 
-from activities.stock.limits import MB
+from toolloop.limits import MB
 
 _SLOTS = 2**18
 # A link is a record's offset and, in these low bits, its length.

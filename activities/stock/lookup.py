@@ -10,18 +10,18 @@ from tempfile import TemporaryFile
 from typing import IO, TYPE_CHECKING
 from urllib.parse import parse_qs, quote, urlsplit
 
-from activities.stock import limits
 from activities.stock.numbers import parse_units
 from toolloop import ToolError, ToolUnavailable, web
 from toolloop.concurrency import Once
 from toolloop.entra import STORAGE_SCOPE
 from toolloop.errors import SettingsError
-from toolloop.limits import TOOL_RESPONSE_BYTES
+from toolloop.limits import MB, TOOL_RESPONSE_BYTES
 from toolloop.settings import Settings
 
 if TYPE_CHECKING:
     from activities.stock.figures import Figures
 
+_MOST_FILE_BYTES = 100 * MB
 SAMPLE = "sample"
 _SAMPLE_FILE = Path(__file__).with_name("sample.csv")
 
@@ -71,7 +71,7 @@ class Source:
 
     async def _ask_endpoint(self, sku: str) -> int | float:
         unknown = ToolError("unknown_sku", f"There is no SKU {sku!r}.")
-        # These would name another path, however they were encoded.
+        # Such a SKU would name another path, however it was encoded.
         if sku.strip() in ("", ".", ".."):
             raise unknown
         reply = await self._get(self._settings.text(self.setting).replace("{sku}", quote(sku, safe="")))
@@ -93,7 +93,7 @@ class Source:
             path = _SAMPLE_FILE if source.lower() == SAMPLE else self._settings.path(source)
             await self._read(lambda: self._read_file(path))
             return
-        reply = await self._get(source, {"If-None-Match": self._etag} if self._etag else {}, limits.SOURCE_FILE_BYTES)
+        reply = await self._get(source, self._etag, _MOST_FILE_BYTES)
         if reply.status != 304:
             # The reading thread takes the only reference to the body, so that it can free it before parsing.
             bodies, etag = [reply.ok().body], reply.headers.get("etag", "")
@@ -118,8 +118,8 @@ class Source:
 
     def _read_file(self, path: Path) -> None:
         try:
-            if path.stat().st_size > (limit := limits.SOURCE_FILE_BYTES):
-                raise SettingsError(f"The file in {self.setting} is over the limit of {limit // limits.MB} MB.")
+            if path.stat().st_size > _MOST_FILE_BYTES:
+                raise SettingsError(f"The file in {self.setting} is over the limit of {_MOST_FILE_BYTES // MB} MB.")
             if (version := _file_version(path)) != self._version:
                 with path.open("rb") as file:
                     self._parse(file, version)
@@ -129,7 +129,7 @@ class Source:
             raise SettingsError(f"The file in {self.setting} cannot be read: {error.strerror}.") from None
 
     def _parse(self, file: IO[bytes], version: str) -> None:
-        """A bad file is remembered too, so that a wave of lookups does not parse it again for each."""
+        """Keep the file's figures. A bad file's error is kept too, so that each lookup does not parse it again."""
         from activities.stock.figures import Figures
         from activities.stock.table import Column
 
@@ -140,14 +140,13 @@ class Source:
         try:
             self._table = Figures(file, Column(self._column, setting, repeats))
         except ToolError as error:
-            # A copy, because the error's traceback holds what was read.
+            # The error is copied, because its traceback holds what was read.
             self._table = ToolError(error.code, error.message)
         self._version = version
 
-    async def _get(
-        self, url: str, headers: dict[str, str] | None = None, max_bytes: int = TOOL_RESPONSE_BYTES
-    ) -> web.Reply:
-        headers, scope, parts = dict(headers or {}), self._settings.text(f"{self._prefix}_SCOPE"), urlsplit(url)
+    async def _get(self, url: str, etag: str = "", max_bytes: int = TOOL_RESPONSE_BYTES) -> web.Reply:
+        headers = {"If-None-Match": etag} if etag else {}
+        scope, parts = self._settings.text(f"{self._prefix}_SCOPE"), urlsplit(url)
         if header := self._settings.text(f"{self._prefix}_AUTH_HEADER"):
             name, colon, value = header.partition(":")
             if not colon:

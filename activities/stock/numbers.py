@@ -4,15 +4,14 @@ import math
 import re
 from collections.abc import Collection
 from decimal import Decimal
-from functools import lru_cache
 
-# Not NFKC, which would turn 10² into 102.
+# Full-width characters, signs and spaces as ASCII. NFKC would also turn 10² into 102.
 _TO_ASCII = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | str.maketrans(
     "−–▲△’\u00a0\u2009\u202f\u3000", "----'    "
 )
 _PLAIN = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?")
 _SCIENTIFIC = re.compile(r"\d([.,]\d+)?[Ee][+-]?\d{1,2}", re.ASCII)
-# From here up, Excel exports a number in scientific notation and drops its last digits.
+# From this size up, Excel exports a number in scientific notation and drops its last digits.
 _ROUNDED_FROM = 10**11
 
 
@@ -42,7 +41,6 @@ def parse_units(value: object) -> int | float:
     raise ValueError(f"{value!r:.60} is not a number")
 
 
-@lru_cache(maxsize=16_384)
 def proven_marks(cell: str) -> tuple[str, ...]:
     """The decimal mark, if any, that a cell proves: 1,5 and 1.234.567 prove a comma, 1,234 proves nothing."""
     _, digits = _split_sign(cell)

@@ -3,17 +3,20 @@
 A cell is judged only when its SKU is looked up, so a bad row spoils no other.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
-from itertools import islice
+from itertools import chain, islice, repeat
 
-from activities.stock import limits
 from activities.stock.entries import EXTRA_CELLS, NO_SKU, SPLIT, Entries, Entry
-from activities.stock.headings import bad_source, fold, some
+from activities.stock.headings import HeaderSearch, bad_source, fold, some
 from activities.stock.index import Index
 from activities.stock.numbers import parse_cell, parse_units
 from toolloop import ToolError
+
+MOST_ROW_CHARS = 1_000_000
+_MOST_SKU_ROWS = 100_000
+_SEARCH_ROWS = 200
 
 
 @dataclass(frozen=True)
@@ -67,9 +70,9 @@ class Table:
     def _find(self, sku: str) -> list[Entry]:
         folded = fold(sku)
         matches = (entry for entry in self._index.candidates(folded) if fold(entry.sku) == folded)
-        entries = list(islice(matches, limits.SOURCE_SKU_ROWS + 1))[::-1]
-        if len(entries) > limits.SOURCE_SKU_ROWS:
-            raise bad_source(f"SKU {sku!r:.100} is on more than {limits.SOURCE_SKU_ROWS:,} rows. Export its total.")
+        entries = list(islice(matches, _MOST_SKU_ROWS + 1))[::-1]
+        if len(entries) > _MOST_SKU_ROWS:
+            raise bad_source(f"SKU {sku!r:.100} is on more than {_MOST_SKU_ROWS:,} rows. Export its total.")
         spellings = _spellings(entries)
         if len(spellings) > 1 and self._column.repeats == "same":
             entries = [entry for entry in entries if entry.sku == sku]
@@ -102,6 +105,14 @@ class Table:
         except ValueError as error:
             kind = ToolError if cell.isascii() else GarbledCell
             raise kind("bad_source", f"{subject}, {cell!r:.60}, {error}.") from None
+
+
+def find_table(rows: Iterator[list[str]], search: HeaderSearch, column: Column, separator: str = "") -> Table | None:
+    """The table in `rows`, if its header is among the first of them."""
+    for rows_above, row in enumerate(islice(rows, _SEARCH_ROWS)):
+        if search.matches(row):
+            return Table(chain(repeat([], rows_above), [row], rows), column, separator)
+    return None
 
 
 def _sum(subject: str, entries: list[Entry], values: list[int | float]) -> int | float:

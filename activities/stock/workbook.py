@@ -7,35 +7,32 @@ import threading
 import zipfile
 from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
-from itertools import chain, groupby, islice, repeat
+from itertools import groupby
 from pathlib import Path
 from typing import IO
 
 import msgspec
 
-from activities.stock import limits
-from activities.stock.headings import SEARCH_ROWS, HeaderSearch, bad_source, some
+from activities.stock.headings import HeaderSearch, bad_source, some
 from activities.stock.numbers import NumericCell
-from activities.stock.table import Column, Table
+from activities.stock.table import MOST_ROW_CHARS, Column, Table, find_table
+from toolloop.limits import MB
 
 SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_MOST_UNZIPPED_BYTES = 1024 * MB
 _SCRIPT = Path(__file__).with_name("workbook_process.py")
 _TOO_LARGE = "The workbook is too large to read. Delete any stray cells far from the table, or save it as CSV."
 # The memory limit is for the app, however many sources are workbooks.
 _one_at_a_time = threading.Lock()
 
 
-class _OverLimit(Exception):
-    pass
-
-
 def read_workbook(file: IO[bytes], column: Column) -> Table:
     with suppress(zipfile.BadZipFile), zipfile.ZipFile(file) as archive:
-        if sum(member.file_size for member in archive.infolist()) > limits.WORKBOOK_UNZIPPED_BYTES:
+        if sum(member.file_size for member in archive.infolist()) > _MOST_UNZIPPED_BYTES:
             raise bad_source(_TOO_LARGE)
     # calamine is fast and reads every format. openpyxl streams xlsx, so size and stray cells cost it no memory.
     for library in ("calamine", "openpyxl"):
-        with _one_at_a_time, suppress(_OverLimit), closing(_rows(file, library)) as rows:
+        with _one_at_a_time, suppress(MemoryError), closing(_rows(file, library)) as rows:
             return _only_table(rows, column)
     raise bad_source(_TOO_LARGE)
 
@@ -45,7 +42,7 @@ def _only_table(rows: Iterator[tuple[str, list[str]]], column: Column) -> Table:
     filled: list[str] = []
     chosen = None
     for name, sheet in groupby(rows, key=lambda named_row: named_row[0]):
-        if (table := _sheet_table((row for _, row in sheet), search, column)) is not None:
+        if (table := find_table((row for _, row in sheet), search, column)) is not None:
             chosen = chosen or table
             filled += [name] if table else []
     if chosen is None:
@@ -56,19 +53,11 @@ def _only_table(rows: Iterator[tuple[str, list[str]]], column: Column) -> Table:
     return chosen
 
 
-def _sheet_table(rows: Iterator[list[str]], search: HeaderSearch, column: Column) -> Table | None:
-    for rows_above, row in enumerate(islice(rows, SEARCH_ROWS)):
-        if search.matches(row):
-            return Table(chain(repeat([], rows_above), [row], rows), column)
-    return None
-
-
 def _rows(file: IO[bytes], library: str) -> Generator[tuple[str, list[str]]]:
-    """Every row, with its sheet's name."""
-    bounds = map(str, (limits.WORKBOOK_MEMORY_BYTES, limits.WORKBOOK_CPU_SECONDS))
+    """Every row, with its sheet's name. Raises MemoryError if the library runs into the process's limits."""
     with subprocess.Popen(
         # Without -P, numbers.py beside the script would hide the standard library's.
-        [sys.executable, "-P", _SCRIPT, library, *bounds],
+        [sys.executable, "-P", _SCRIPT, library],
         # On Azure, only the worker's own path leads to the app's packages.
         env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "RUST_BACKTRACE": "0"},
         stdin=file,
@@ -78,9 +67,9 @@ def _rows(file: IO[bytes], library: str) -> Generator[tuple[str, list[str]]]:
         assert process.stdout
         sheet = ""
         try:
-            while line := process.stdout.readline(4 * limits.SOURCE_ROW_CHARS):
+            while line := process.stdout.readline(4 * MOST_ROW_CHARS):
                 if not line.endswith(b"\n"):
-                    raise _OverLimit
+                    raise MemoryError
                 item = msgspec.json.decode(line)
                 if isinstance(item, list):
                     yield sheet, [cell if type(cell) is str else _text(cell) for cell in item]
@@ -89,7 +78,7 @@ def _rows(file: IO[bytes], library: str) -> Generator[tuple[str, list[str]]]:
                 else:
                     raise bad_source(f"The file is corrupt, password-protected or no workbook ({item['corrupt']}).")
             if process.wait():
-                raise _OverLimit
+                raise MemoryError
         finally:
             process.kill()
 

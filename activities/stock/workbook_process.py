@@ -11,6 +11,9 @@ from typing import IO
 import msgspec
 from python_calamine import CalamineWorkbook
 
+_MEMORY_BYTES = 300 * 1024 * 1024
+_CPU_SECONDS = 300
+
 
 def _with_calamine(file: IO[bytes]) -> Iterator[object]:
     workbook = CalamineWorkbook.from_filelike(file)
@@ -32,20 +35,20 @@ def _with_openpyxl(file: IO[bytes]) -> Iterator[object]:
         yield from sheet.values
 
 
-def _limit(memory_bytes: int, cpu_seconds: int) -> None:
+def _limit_resources() -> None:
     if sys.platform == "win32":
         return
     import resource
 
-    limits = {resource.RLIMIT_DATA: memory_bytes, resource.RLIMIT_CPU: cpu_seconds, resource.RLIMIT_CORE: 0}
+    limits = {resource.RLIMIT_DATA: _MEMORY_BYTES, resource.RLIMIT_CPU: _CPU_SECONDS, resource.RLIMIT_CORE: 0}
     for kind, limit in limits.items():
         # A system refuses a limit that it does not have, or one above its own.
         with suppress(ValueError):
             resource.setrlimit(kind, (limit, limit))
 
 
-def main(library: str, memory_bytes: int, cpu_seconds: int) -> None:
-    _limit(memory_bytes, cpu_seconds)
+def main(library: str) -> None:
+    _limit_resources()
     file = sys.stdin.buffer
     file.seek(0)
     encode = msgspec.json.Encoder(enc_hook=lambda cell_error: cell_error.value).encode
@@ -61,4 +64,4 @@ def main(library: str, memory_bytes: int, cpu_seconds: int) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]))
+    main(sys.argv[1])
