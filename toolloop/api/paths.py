@@ -8,7 +8,7 @@ from itertools import product
 from urllib.parse import unquote, urlsplit
 
 _ENCODED_SLASH = re.compile("(%2[Ff])")
-# Each one doubles the readings, and each reading costs a look-up.
+# Each encoded slash doubles the readings, and each reading costs a look-up.
 _MOST_ENCODED_SLASHES = 8
 
 

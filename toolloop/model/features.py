@@ -18,9 +18,9 @@ STRICT = "strict"
 STRICT_FIELD = "strict_field"
 # The server's own earlier items, such as reasoning that another resource encrypted.
 REPLAY = "replay"
-# Ours to send, and of no consequence to leave out.
+# Request fields that can be left out without changing the answer.
 EXTRAS = ("prompt_cache_key", "include", "tool_choice")
-# Followed by the name of a field on a replayed item, and by the name of a tool whose schema is refused.
+# Prefixes: `.status` is a field of a replayed item, and `schema:get_order` is the schema of that tool.
 FIELD, SCHEMA_OF = ".", "schema:"
 
 _ESSENTIAL_FIELDS = {"type", "role", "content", "text", "name", "arguments", "function", "id", "call_id", "output"}
@@ -31,9 +31,9 @@ _UNKNOWN = re.compile(
     re.I,
 )
 _WRONG_VALUE = re.compile(r"invalid value|must be|should be|expected", re.I)
-# These are faults of one request, and say nothing about the deployment.
+# Complaints about one request, which say nothing about the deployment.
 _ONE_REQUEST = re.compile(r"invalid (json )?schema|in context=|could not be verified|too many|missing", re.I)
-# What follows names the things that the server does take.
+# Words after which a complaint lists what the server does take.
 _ALTERNATIVES = re.compile(r"expected one of|\b(supported|allowed|valid) (values|types|fields|parameters)", re.I)
 _TOOL_TYPE = r"tools(\[\d+\]|\.\d+)\.type"
 # How a complaint names each feature, in the order in which they are tried.
@@ -57,7 +57,7 @@ _GUESSES = [
 
 class Remedy(NamedTuple):
     leave_out: str
-    # The server named it as something that it does not have, so it would refuse any run that sent it.
+    # Whether the server said that it lacks the feature, and so would refuse any run that sent it.
     lasting: bool
 
 
@@ -102,20 +102,18 @@ def _remedies(complaint: str, in_use: set[str]) -> Iterator[Remedy]:
 
 def _features(sent: dict[str, Any], replays: bool) -> Iterator[str]:
     yield from (field for field in EXTRAS if field in sent)
-    functions = [
-        member.get("function", member) for tool in sent.get("tools", ()) for member in tool.get("tools", [tool])
-    ]
+    members = [member for tool in sent.get("tools", ()) for member in tool.get("tools", [tool])]
+    functions = [member.get("function", member) for member in members]
     answer_format = sent.get("response_format", {}).get("json_schema") or sent.get("text", {}).get("format") or {}
     yield from (SCHEMA_OF + function["name"] for function in functions if "name" in function)
-    for feature, used in (
-        (STRICT, any(shape.get("strict") for shape in (*functions, answer_format))),
-        (STRICT_FIELD, bool(functions)),
-        (OUTPUT_SCHEMAS, any("output_schema" in function for function in functions)),
-        (ANSWER_FORMAT, bool(answer_format)),
-        (SYSTEM_ROLE, "messages" in sent),
-    ):
-        if used:
-            yield feature
+    used = {
+        STRICT: any(shape.get("strict") for shape in (*functions, answer_format)),
+        STRICT_FIELD: bool(functions),
+        OUTPUT_SCHEMAS: any("output_schema" in function for function in functions),
+        ANSWER_FORMAT: bool(answer_format),
+        SYSTEM_ROLE: "messages" in sent,
+    }
+    yield from (feature for feature in used if used[feature])
     if replays:
         yield from (FIELD + name for name in _field_names(sent.get("input") or sent["messages"]) - _ESSENTIAL_FIELDS)
 
