@@ -1,8 +1,7 @@
 from typing import TypedDict
 
 from activities.stock.lookup import Source
-from toolloop import ToolCall, tool
-from toolloop.settings import Settings
+from toolloop import Settings, ToolCall, tool
 
 
 class Demand(TypedDict):

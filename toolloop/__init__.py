@@ -4,7 +4,8 @@ from toolloop import web
 from toolloop.app import Toolloop, register
 from toolloop.callers import Caller
 from toolloop.errors import ToolError, ToolUnavailable
+from toolloop.settings import Settings
 from toolloop.tools.base import ToolCall
 from toolloop.tools.function import tool
 
-__all__ = ["Caller", "ToolCall", "ToolError", "ToolUnavailable", "Toolloop", "register", "tool", "web"]
+__all__ = ["Caller", "Settings", "ToolCall", "ToolError", "ToolUnavailable", "Toolloop", "register", "tool", "web"]

@@ -28,12 +28,11 @@ if TYPE_CHECKING:
 _WORKERS = 8
 _MOST_FAILURES_TOLD = 20
 _LIMIT_ERRORS = {
-    "TimeoutError: feed time limit": (
-        "cpu_limit",
-        f"used more than its {limits.PROGRAM_CPU_SECONDS} seconds of CPU time",
-    ),
-    "MemoryError: memory limit": ("memory_limit", f"used more than its {limits.PROGRAM_MEMORY_BYTES // limits.MB} MB"),
+    "TimeoutError: feed time limit": ("cpu_limit", f"{limits.PROGRAM_CPU_SECONDS} seconds of CPU time"),
+    "MemoryError: memory limit": ("memory_limit", f"{limits.PROGRAM_MEMORY_BYTES // limits.MB} MB"),
 }
+_TOO_MUCH_OUTPUT = f"The program's output is over its {limits.PROGRAM_OUTPUT_BYTES // limits.KB} KB. Return less."
+_TOO_MANY_ARGUMENTS = f"The program's arguments came to more than {limits.TOOL_RESPONSE_BYTES // limits.MB} MB."
 
 
 @dataclass(frozen=True)
@@ -111,17 +110,16 @@ class Session:
         except ToolError as error:
             self.fail(error.code, error.message)
         except TimeoutError:
-            self.fail("output_limit", _too_much_output().message)
+            self.fail("output_limit", _TOO_MUCH_OUTPUT)
         except monty.MontyCrashedError:
             self.fail("program_crashed", "The program ran out of time or memory and was stopped.")
         except monty.MontyError as error:
-            trace = (
-                error.display() if isinstance(error, monty.MontyRuntimeError | monty.MontySyntaxError) else str(error)
-            )
-            code, what = next(
-                (why for text, why in _LIMIT_ERRORS.items() if str(error).startswith(text)), ("program_error", "failed")
-            )
-            self.fail(code, f"The program {what}.\n{trace[-3500:]}")
+            trace = error.display() if isinstance(error, monty.MontyRuntimeError | monty.MontySyntaxError) else error
+            code, what = "program_error", "failed"
+            for text, (limit, amount) in _LIMIT_ERRORS.items():
+                if str(error).startswith(text):
+                    code, what = limit, f"used more than its {amount}"
+            self.fail(code, f"The program {what}.\n{str(trace)[-3500:]}")
 
     async def _answer(self, state: Any) -> "AsyncSnapshot":
         """Reply to the sandbox's question about a name, the operating system, or a call."""
@@ -148,11 +146,8 @@ class Session:
             raise NameError(f"name {name!r} is not defined")
         if state.args:
             raise TypeError(f"{name}() takes keyword arguments only")
-        too_much = ToolError(
-            "call_limit", f"The program's arguments came to more than {limits.TOOL_RESPONSE_BYTES // limits.MB} MB."
-        )
         if _is_larger(state.kwargs, limits.TOOL_RESPONSE_BYTES):
-            raise too_much
+            raise ToolError("call_limit", _TOO_MANY_ARGUMENTS)
         try:
             arguments = jsontext.encodable(jsontext.dumps(state.kwargs))
         except (TypeError, ValueError, RecursionError) as error:
@@ -162,7 +157,7 @@ class Session:
         if self.progress.call_count > limits.PROGRAM_CALLS:
             raise ToolError("call_limit", f"The program made more than its {limits.PROGRAM_CALLS} tool calls.")
         if self.progress.argument_bytes > limits.TOOL_RESPONSE_BYTES:
-            raise too_much
+            raise ToolError("call_limit", _TOO_MANY_ARGUMENTS)
         return name, arguments
 
     def _finish(self, value: Any) -> None:
@@ -170,13 +165,12 @@ class Session:
         # A failure inside a gather rightly leaves the other branches' calls behind.
         if left and not self.progress.failures:
             names = ", ".join(sorted({name for name, _ in left.values()}))
-            raise ToolError(
-                "program_error", f"The program ended without awaiting its call to {names}, which did not run."
-            )
+            raise ToolError("program_error", f"The program ended without awaiting {names}, so that call did not run.")
         if _is_larger(value, limits.PROGRAM_OUTPUT_BYTES):
-            raise _too_much_output()
+            raise ToolError("output_limit", _TOO_MUCH_OUTPUT)
         try:
-            shown = jsontext.loads(json.dumps(value, default=_as_json))
+            text = json.dumps(value, default=lambda odd: list(odd) if isinstance(odd, set | frozenset) else str(odd))
+            shown = jsontext.loads(text)
         except (TypeError, ValueError, RecursionError):
             try:
                 shown = repr(value)
@@ -184,7 +178,7 @@ class Session:
                 raise ToolError("program_error", f"The program's result cannot be shown: {error}") from None
         output = {"printed": self.progress.printed, "result": shown}
         if len(jsontext.dumps(output).encode()) > limits.PROGRAM_OUTPUT_BYTES:
-            raise _too_much_output()
+            raise ToolError("output_limit", _TOO_MUCH_OUTPUT)
         self.progress.result = Result(output=jsontext.dumps(output | self._failed()))
 
     def _failed(self) -> dict[str, Any]:
@@ -232,11 +226,6 @@ class Sandbox:
             await (await self._opened).__aexit__(None, None, None)
 
 
-def _too_much_output() -> ToolError:
-    limit = limits.PROGRAM_OUTPUT_BYTES // limits.KB
-    return ToolError("output_limit", f"The program's output is over its {limit} KB. Return less.")
-
-
 def _is_larger(value: Any, room: int) -> bool:
     """Whether the value's text would surely pass this size. Lists that share their parts can be vast as text."""
     pending = [value]
@@ -246,19 +235,11 @@ def _is_larger(value: Any, room: int) -> bool:
         if isinstance(part, dict | list | tuple | set | frozenset):
             room -= len(part) + 1
             pending += [*part, *part.values()] if isinstance(part, dict) else part
+        elif isinstance(part, int):
+            room -= part.bit_length() // 4 + 1
         else:
-            room -= (
-                part.bit_length() // 4 + 1
-                if isinstance(part, int)
-                else len(part)
-                if isinstance(part, str | bytes)
-                else 1
-            )
+            room -= len(part) if isinstance(part, str | bytes) else 1
     return room < 0
-
-
-def _as_json(value: Any) -> Any:
-    return list(value) if isinstance(value, set | frozenset) else str(value)
 
 
 def _stand_in(name: str) -> Any:

@@ -3,10 +3,8 @@
 import json
 import logging
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from opentelemetry.trace import Span
+from opentelemetry import trace
 
 _audit = logging.getLogger("toolloop.audit")
 _audit.setLevel(logging.INFO)
@@ -18,10 +16,8 @@ def audit(event: str, run: str, call: str, caller: str, tool: str, called_from: 
     _audit.info("%s", json.dumps(record), extra={f"toolloop.{name}": value for name, value in record.items()})
 
 
-def span(operation: str, target: str, attributes: dict[str, str]) -> AbstractContextManager["Span"]:
+def span(operation: str, target: str, attributes: dict[str, str]) -> AbstractContextManager[trace.Span]:
     """A span named as the GenAI conventions say. Exceptions are not recorded, as their text may hold secrets."""
-    from opentelemetry import trace
-
     return trace.get_tracer("toolloop").start_as_current_span(
         f"{operation} {target}",
         kind=trace.SpanKind.CLIENT if operation == "chat" else trace.SpanKind.INTERNAL,
@@ -31,20 +27,13 @@ def span(operation: str, target: str, attributes: dict[str, str]) -> AbstractCon
     )
 
 
-def mark_failed(current: "Span", code: str) -> None:
-    from opentelemetry.trace import StatusCode
-
+def mark_failed(current: trace.Span, code: str) -> None:
     current.set_attribute("error.type", code)
-    current.set_status(StatusCode.ERROR)
+    current.set_status(trace.StatusCode.ERROR)
 
 
 def no_http_spans() -> AbstractContextManager[None]:
-    """Azure Monitor's own HTTP spans export whole URLs, keys included."""
+    """Azure Monitor's own HTTP spans export whole URLs, keys included. The first call imports, which is slow."""
     from opentelemetry.instrumentation.utils import suppress_instrumentation
 
     return suppress_instrumentation()
-
-
-def load() -> None:
-    """Import what `no_http_spans` needs, from a thread that may block."""
-    import opentelemetry.instrumentation.utils  # noqa: F401

@@ -33,13 +33,11 @@ _LONGEST_RETRY_AFTER = 24 * 3600
 # The life that `send` asks of a token. `prepare` asks for more, so a prepared request never waits for a new token.
 _TOKEN_SECONDS_LEFT = 60
 
-_HTTPX_FAULTS = ("TimeoutException", "NetworkError", "RemoteProtocolError", "ProxyError")
 _CONNECTION_ERRORS = {
     "builtins": ("ConnectionError", "TimeoutError"),
     "socket": ("gaierror",),
     "http.client": ("IncompleteRead",),
-    "httpx": _HTTPX_FAULTS,
-    "httpx2": _HTTPX_FAULTS,
+    **dict.fromkeys(("httpx", "httpx2"), ("TimeoutException", "NetworkError", "RemoteProtocolError", "ProxyError")),
     "requests.exceptions": ("ConnectionError", "Timeout", "ChunkedEncodingError"),
     "aiohttp": ("ClientConnectionError", "ClientPayloadError"),
 }
@@ -249,7 +247,7 @@ def _new_client() -> "httpx2.AsyncClient":
 
     # httpx2 logs each URL, with any key in it.
     logging.getLogger("httpx2").setLevel(logging.WARNING)
-    telemetry.load()
+    telemetry.no_http_spans()
     return httpx2.AsyncClient(
         timeout=httpx2.Timeout(None, connect=10),
         # In a full pool, one API's hung calls would hold up the others, and a queued call could start after a cancel.

@@ -18,6 +18,7 @@ from toolloop.runs.orchestrations import Client
 from toolloop.runtime import Runtime
 
 _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+_HEADERS |= {"Content-Type": "application/json; charset=utf-8"}
 # Every other refusal is a conflict, 409. A wrong setting is not a 5xx, which a flow would keep retrying.
 _STATUSES = {"invalid_request": 400, "not_signed_in": 401, "role_required": 403, "not_found": 404}
 _STATUSES |= {"length_required": 411, "too_large": 413, "not_configured": 424, "queue_full": 429, "unavailable": 503}
@@ -66,10 +67,8 @@ def not_found(what: str) -> Refusal:
 
 
 def respond(document: object, status: int = 200, headers: dict[str, str] | None = None) -> func.HttpResponse:
-    all_headers = _HEADERS | {"Content-Type": "application/json; charset=utf-8"} | (headers or {})
-    return func.HttpResponse(
-        msgspec.json.encode(document), status_code=status, headers=all_headers, mimetype="application/json"
-    )
+    body, all_headers = msgspec.json.encode(document), _HEADERS | (headers or {})
+    return func.HttpResponse(body, status_code=status, headers=all_headers, mimetype="application/json")
 
 
 async def handle(

@@ -62,9 +62,8 @@ class Exchange:
             if call.name == SEARCH_TOOLS and not result.code:
                 self.loaded += [found["name"] for found in jsontext.loads(result.output)["tools"]]
             if call.program and result.code:
-                self.program_failures.append(
-                    f"{call.name!r} with {jsontext.clip(call.arguments, 120)!r}: {result.code}"
-                )
+                arguments = jsontext.clip(call.arguments, 120)
+                self.program_failures.append(f"{call.name!r} with {arguments!r}: {result.code}")
 
     @property
     def calls(self) -> list[tuple[Call, Result]]:

@@ -57,9 +57,7 @@ class Api:
                     raise Failure("refused", f"The app answered {response.status}; check --url and --key.")
                 document = await response.json()
         except (aiohttp.ClientError, TimeoutError) as error:
-            raise Failure(
-                "unreachable", f"The app could not be reached ({type(error).__name__}); check --url."
-            ) from None
+            raise Failure("unreachable", f"The app could not be reached ({type(error).__name__}); see --url.") from None
         # A run that has failed comes with a 422, and is still a run.
         if response.status >= 400 and "run_id" not in document:
             raise Failure(document["error"]["code"], document["error"]["message"])

@@ -36,9 +36,8 @@ class Database:
         except sqlite3.OperationalError as error:
             if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
                 raise
-            raise SettingsError(
-                f"Another toolloop process is using {folder}. Ask it with --url, stop it, or choose another --data."
-            ) from None
+            advice = "Ask it with --url, stop it, or choose another --data."
+            raise SettingsError(f"Another toolloop process is using {folder}. {advice}") from None
 
     async def save(self, instance: OrchestrationInstance) -> None:
         waiting = instance.dispatched_events + instance.pending_events

@@ -35,10 +35,8 @@ def load_app(say: Callable[[str], None]) -> tuple[Any, Toolloop]:
     """The app in the current folder; with none there, the example."""
     has_own = Path("function_app.py").exists()
     if not has_own and any(b"toolloop" in file.read_bytes() for file in Path("activities").glob("*.py")):
-        os.environ["TOOLLOOP_TOOLS"] = os.environ.get("TOOLLOOP_TOOLS") or "activities"
-        say(
-            f"Using the example app with the tools in {os.environ['TOOLLOOP_TOOLS']}; `toolloop init .` makes your own."
-        )
+        tools = os.environ["TOOLLOOP_TOOLS"] = os.environ.get("TOOLLOOP_TOOLS") or "activities"
+        say(f"Using the example app with the tools in {tools}; `toolloop init .` makes your own.")
     sys.path.insert(0, str(Path.cwd() if has_own else template.FOLDER))
     for value in vars(importlib.import_module("function_app")).values():
         if isinstance(loop := getattr(value, "__dict__", {}).get("toolloop"), Toolloop):

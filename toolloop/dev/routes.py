@@ -41,9 +41,8 @@ class Router:
             await self._functions.invoke(self._timers[path], None)
             return web.Response(status=202)
         for pattern, function in self._routes:
-            if request.method in function.trigger.get("methods", [request.method]) and (
-                found := pattern.fullmatch(path)
-            ):
+            found = pattern.fullmatch(path)
+            if found and request.method in function.trigger.get("methods", [request.method]):
                 if function.trigger.get("authLevel", "").lower() != "anonymous" and not self._has_key(request):
                     return _refusal(401, "unauthorized", "Send the host key in x-functions-key or ?code=.")
                 return await self._invoke(function, request, found.groupdict())

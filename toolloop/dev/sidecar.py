@@ -38,10 +38,8 @@ class Sidecar(stubs.TaskHubSidecarServiceServicer):
 
     async def RaiseEvent(self, request: pb.RaiseEventRequest, context: Any) -> pb.RaiseEventResponse:
         instance = await self._running(request.instanceId, context)
-        under_way = any(
-            event.HasField("taskCompleted")
-            for event in (*instance.history, *instance.dispatched_events, *instance.pending_events)
-        )
+        events = (*instance.history, *instance.dispatched_events, *instance.pending_events)
+        under_way = any(event.HasField("taskCompleted") for event in events)
         if request.instanceId in self._just_started and not under_way:
             return pb.RaiseEventResponse()
         response = self._engine.RaiseEvent(request, context)

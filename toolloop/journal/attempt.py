@@ -152,9 +152,7 @@ class Attempt:
     ) -> list[Result | None]:
         """What `reduce` keeps of each call's result; None where it has not finished, or starts a local program."""
         calls = {call_id(number, index): call for index, call in step.tool_calls.items()}
-        results = await self.results.read_many(
-            list(calls), lambda name, result: reduce(calls[name], result), up_to_a_gap=up_to_a_gap
-        )
+        results = await self.results.read_many(list(calls), lambda name, kept: reduce(calls[name], kept), up_to_a_gap)
         found = dict(zip(calls, results, strict=True))
         return [found.get(call_id(number, index)) for index in range(len(step.calls))]
 

@@ -2,16 +2,13 @@
 
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from obstore.store import AzureStore, LocalStore
 
 from toolloop.entra import STORAGE_SCOPE, Entra
 from toolloop.errors import SettingsError
 from toolloop.settings import Settings
-
-if TYPE_CHECKING:
-    from obstore.store import AzureCredential
 
 CONTAINER = "toolloop"
 FOLDER_SETTING = "TOOLLOOP_JOURNAL_FOLDER"
@@ -42,7 +39,7 @@ def open_blobs(settings: Settings, entra: Entra) -> Blobs:
     else:
         service = BlobServiceClient(_service_url(settings), entra.credential(client_id), retry_total=0)
 
-        async def bearer_token() -> "AzureCredential":
+        async def bearer_token() -> dict[str, Any]:
             token = await entra.token(STORAGE_SCOPE, client_id)
             return {"token": token.token, "expires_at": datetime.fromtimestamp(token.expires_on, UTC)}
 

@@ -146,7 +146,7 @@ class Folder[E: Entry]:
         return known
 
     async def read_many[N: (str, int)](
-        self, names: Sequence[N], reduce: Callable[[N, E], E] = lambda _, entry: entry, *, up_to_a_gap: bool = False
+        self, names: Sequence[N], reduce: Callable[[N, E], E] = lambda _, entry: entry, up_to_a_gap: bool = False
     ) -> list[E | None]:
         """`reduce` gets each entry as it arrives and returns what to hold of it, since together they may be huge.
 

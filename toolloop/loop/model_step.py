@@ -101,10 +101,8 @@ class _Request:
         return reply
 
     async def _ask_for_summary(self, text: str) -> Reply:
-        system_role = features.SYSTEM_ROLE not in self.avoid
-        return await self._ask(
-            Prompt(instructions=compaction.INSTRUCTIONS, items=self._said(text), system_role=system_role)
-        )
+        asked = Prompt(compaction.INSTRUCTIONS, self._said(text), system_role=features.SYSTEM_ROLE not in self.avoid)
+        return await self._ask(asked)
 
     async def _ask(self, asked: Prompt) -> Reply:
         deployment = self.step.runtime.deployment
@@ -136,9 +134,8 @@ class _Request:
         # An answer can cite what tools offered in this run, and in earlier turns that the model still sees.
         earlier = [exchange for exchange in self.context.exchanges if exchange.position[0] < attempt.turn]
         own = (*await attempt.read_steps(0, self.step.number), start)
-        known = [
-            source for sources in (*(old.sources for old in earlier), *(s.sources for s in own)) for source in sources
-        ]
+        known = [source for exchange in earlier for source in exchange.sources]
+        known += [source for step in own for source in step.sources]
         return meaning._replace(citations=citations.cited(meaning.text, meaning.citations, known))
 
 

@@ -108,10 +108,8 @@ async def _plan(runtime: Runtime, attempt: Attempt, number: int, step: Step) -> 
     if step.usage.tool_calls + len(wanted) - attempt.admission.spent.tool_calls > limit:
         raise RunFailed("max_tool_calls", f"The run reached its limit of {limit} tool calls (TOOLLOOP_MAX_TOOL_CALLS).")
     programs_go_on = bool(step.calls) if step.kind == "program" else len(wanted) < len(step.calls)
-    return {
-        "calls": _tasks(runtime, number, step, wanted),
-        "then": {"activity": RUN_PROGRAM if programs_go_on else CALL_MODEL, "step": number + 1},
-    }
+    then: Task = {"activity": RUN_PROGRAM if programs_go_on else CALL_MODEL, "step": number + 1}
+    return {"calls": _tasks(runtime, number, step, wanted), "then": then}
 
 
 def _tasks(runtime: Runtime, number: int, step: Step, indexes: Iterable[int]) -> list[Task]:

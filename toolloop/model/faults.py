@@ -74,9 +74,8 @@ def classify(status: int, headers: Mapping[str, str], body: Any, request: Json, 
     if _FILTERED.search(code) or (status == 400 and _FILTERED.search(detail) and not parameter.startswith("tools")):
         return filtered(error, "the request")
     too_long = "_above_max_length" in code and re.fullmatch(r"(messages|input)(\[\d+\]\.content)?", parameter)
-    about_something_else = (
-        _names_option(parameter, target) or parameter.startswith("tools") or status in (401, 403, 408, 504)
-    )
+    about_a_field = _names_option(parameter, target) or parameter.startswith("tools")
+    about_something_else = about_a_field or status in (401, 403, 408, 504)
     if status == 413 or too_long or _OVERFLOW.search(code if about_something_else else said):
         return Overflow(detail)
     if status in (200, 424) or (status == 400 and (_PASSING.search(said) or "failed_generation" in error)):

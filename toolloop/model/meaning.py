@@ -74,9 +74,8 @@ def _calls(reply: Reply, before: list[str] | None) -> Calls:
     ended = [program.id for program in reply.hosted if program.result is not None]
     running = [] if before is None else [program for program in before + started if program not in ended]
     # A call that names a program which is not running is the model's own, and gets none of a program's rights.
-    return Calls(
-        [call if call.program in running else structs.replace(call, program="") for call in reply.calls], running
-    )
+    calls = [call if call.program in running else structs.replace(call, program="") for call in reply.calls]
+    return Calls(calls, running)
 
 
 def _answer(reply: Reply, schema: Json | None) -> Answer | Correction:

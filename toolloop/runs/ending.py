@@ -8,11 +8,8 @@ from toolloop.journal.attempt import Attempt, without_output
 from toolloop.journal.entries import End, FailedCall, Outcome, Result, Step, Usage
 
 CANCELLED = Outcome(status="cancelled", code="cancelled", message="The run was cancelled.")
-DIED = Outcome(
-    status="failed",
-    code="orchestration_failed",
-    message="The run's orchestration stopped before it had an answer. See the app's log; the run can be resumed.",
-)
+_DIED = "The run's orchestration stopped before it had an answer. See the app's log; the run can be resumed."
+DIED = Outcome(status="failed", code="orchestration_failed", message=_DIED)
 
 
 def failure(code: str, message: str) -> Outcome:

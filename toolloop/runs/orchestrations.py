@@ -1,7 +1,7 @@
 """Keeping each attempt's orchestration in step with the journal. Where they differ, the journal is right."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 import grpc
 from durabletask.client import AsyncTaskHubGrpcClient, OrchestrationState, OrchestrationStatus
@@ -58,11 +58,9 @@ def is_over(state: OrchestrationState) -> bool:
     return state.runtime_status in _OVER
 
 
-@contextmanager
-def unless_over() -> Iterator[None]:
+def unless_over() -> AbstractContextManager[None]:
     """Ignore an orchestration that is missing or has finished."""
-    with _ignoring(grpc.StatusCode.NOT_FOUND, grpc.StatusCode.FAILED_PRECONDITION):
-        yield
+    return _ignoring(grpc.StatusCode.NOT_FOUND, grpc.StatusCode.FAILED_PRECONDITION)
 
 
 async def _schedule(client: Client, instance_id: str, activity: str) -> None:

@@ -6,21 +6,11 @@ import inspect
 import json
 import sys
 import threading
+import typing
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
-from typing import (
-    TYPE_CHECKING,
-    Annotated,
-    Any,
-    NamedTuple,
-    TypedDict,
-    Unpack,
-    get_args,
-    get_origin,
-    get_type_hints,
-    overload,
-)
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TypedDict, Unpack, get_args, get_origin, overload
 
 from toolloop import jsontext, schemas
 from toolloop.errors import ToolError, ToolUnavailable
@@ -39,8 +29,11 @@ class Declaration(NamedTuple):
     function: Callable[..., Any]
     # The globals of the module that declared it.
     namespace: dict[str, Any]
-    # Raises what is wrong with the declaration, so that only this tool is lost.
-    make: Callable[[], Tool]
+    options: "Options"
+
+    def make(self) -> Tool:
+        """Raises what is wrong with the declaration, so that only this tool is lost."""
+        return FunctionTool(self.function, self.name, Policy(**self.options))
 
 
 # `@tool` may be used anywhere while the app is imported, before there is an app to hand its tools to.
@@ -69,10 +62,7 @@ def tool(function: Callable[..., Any] | None = None, /, *, name: str = "", **opt
     namespace = sys._getframe(1).f_globals
 
     def declare(function: Callable[..., Any]) -> Callable[..., Any]:
-        called = name or function.__name__
-        declared.append(
-            Declaration(called, function, namespace, lambda: FunctionTool(function, called, Policy(**options)))
-        )
+        declared.append(Declaration(name or function.__name__, function, namespace, options))
         return function
 
     return declare(function) if function else declare
@@ -85,7 +75,7 @@ class FunctionTool(Tool):
         super().__init__(name, inspect.getdoc(function) or "", policy)
         self._function = function
         self._signature = inspect.signature(function).parameters
-        self._hints = get_type_hints(function, include_extras=True)
+        self._hints = typing.get_type_hints(function, include_extras=True)
         if missing := [name for name in (*self._signature, "return") if name not in self._hints]:
             raise TypeError(f"The tool {name} needs a type annotation for: {', '.join(missing)}.")
         if not self.description:

@@ -37,9 +37,8 @@ async def _contained(tool: Tool, call: ToolCall, work: Callable[[], Awaitable[Js
             raise ToolError("too_large", f"The result of {tool.name} is over the limit of {limit // limits.MB} MB.")
         sources = [Source(title=_text(title), url=_text(url)) for title, url in call.sources]
         mask = redaction.json_without_secrets
-        return Result(
-            output=await asyncio.to_thread(mask, output) if size > limits.MB else mask(output), sources=sources
-        )
+        masked = await asyncio.to_thread(mask, output) if size > limits.MB else mask(output)
+        return Result(output=masked, sources=sources)
     except (ToolError, Accepted) as error:
         return error
     except Failure as error:

@@ -24,9 +24,8 @@ _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
 def load(package: ModuleType | None, settings: Settings, functions: Iterable[str]) -> tuple[dict[str, Tool], list[str]]:
     """The tools by name, and the problems. `functions` is the names of the app's other functions."""
     tools: dict[str, Tool] = {}
-    package = package or sys.modules.setdefault(
-        "toolloop_tools", module_from_spec(ModuleSpec("toolloop_tools", None, is_package=True))
-    )
+    empty = ModuleSpec("toolloop_tools", None, is_package=True)
+    package = package or sys.modules.setdefault(empty.name, module_from_spec(empty))
     # The host compares names without case.
     taken, problems = {"host", *map(str.lower, functions)}, list(_import_files(package, settings))
 

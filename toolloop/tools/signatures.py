@@ -32,9 +32,8 @@ def _type(node: Any, root: Json, depth: int) -> str:
     if "enum" in node:
         return f"Literal[{', '.join(map(repr, node['enum']))}]"
     if options := node.get("anyOf") or node.get("oneOf"):
-        return " | ".join(dict.fromkeys(_type(option, root, depth) for option in options)).replace(
-            "int | float", "float"
-        )
+        union = " | ".join(dict.fromkeys(_type(option, root, depth) for option in options))
+        return union.replace("int | float", "float")
     kind = node.get("type")
     if isinstance(kind, list):
         return " | ".join(_type({**node, "type": member}, root, depth) for member in kind)

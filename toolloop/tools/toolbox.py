@@ -55,10 +55,8 @@ class Toolbox:
                 tool.build()
             except Exception as error:
                 del usable[tool.name]
-                reason = f"{type(error).__name__}: {str(error).partition('\n')[0]}"
-                self.problems.append(
-                    reported(f"The tool {tool.name} is left out: its types give no schema ({reason}).")
-                )
+                why = f"its types give no schema ({type(error).__name__}: {str(error).partition('\n')[0]})"
+                self.problems.append(reported(f"The tool {tool.name} is left out: {why}."))
         self.tools = usable
         self.allowed.cache_clear()
 

@@ -15,9 +15,8 @@ async def list_tools(request: Request) -> func.HttpResponse:
     toolbox = request.runtime.toolbox
     await toolbox.ready()
     tools = toolbox.allowed(request.caller).values()
-    return respond(
-        ToolsDocument(await set_up(lambda: list(map(_describe, tools))), toolbox.problems, request.caller.id)
-    )
+    described = await set_up(lambda: list(map(_describe, tools)))
+    return respond(ToolsDocument(described, toolbox.problems, request.caller.id))
 
 
 async def get_openapi(_: Request) -> func.HttpResponse:

@@ -34,9 +34,8 @@ async def get_run(request: Request) -> func.HttpResponse:
 
 async def get_result(request: Request) -> func.HttpResponse:
     attempt = await request.runtime.journal.run(request.path("run_id"))
-    if attempt is None or not hmac.compare_digest(
-        request.http.params.get("token", "").encode(), attempt.token.encode()
-    ):
+    token = request.http.params.get("token", "").encode()
+    if attempt is None or not hmac.compare_digest(token, attempt.token.encode()):
         raise not_found("run")
     return await _answer(request, await _reconciled(request, attempt), 0, request.query(ResultQuery).return_on_approval)
 

@@ -22,19 +22,11 @@ _CUT_SHORT = {
 
 
 def tools(definitions: list[Function | Namespace]) -> list[Json]:
-    return [
-        {
-            "type": "function",
-            "function": {
-                "name": definition.name,
-                "description": jsontext.clip(definition.description, _DESCRIPTION_CHARS),
-                "parameters": definition.parameters,
-                "strict": definition.strict,
-            },
-        }
-        for definition in definitions
-        if isinstance(definition, Function)
-    ]
+    return [{"type": "function", "function": _function(found)} for found in definitions if isinstance(found, Function)]
+
+
+def _function(function: Function) -> Json:
+    return function.definition | {"description": jsontext.clip(function.description, _DESCRIPTION_CHARS)}
 
 
 def message(role: str, text: str) -> Json:

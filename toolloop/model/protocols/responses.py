@@ -10,10 +10,7 @@ _HOSTED_TOOLS = ("programmatic_tool_calling", "tool_search")
 
 
 def tools(definitions: list[Function | Namespace]) -> list[Json]:
-    entries = [
-        _function(definition) if isinstance(definition, Function) else _namespace(definition)
-        for definition in definitions
-    ]
+    entries = [_function(found) if isinstance(found, Function) else _namespace(found) for found in definitions]
     functions = [function for entry in entries for function in entry.get("tools", [entry])]
     if any("allowed_callers" in function for function in functions):
         entries.append({"type": "programmatic_tool_calling"})
@@ -71,9 +68,7 @@ def read(body: Json) -> Reply:
     echoed = body.get("tools") or ()
     reply.mistaken_tools = [tool["type"] for tool in echoed if tool.get("type") in _HOSTED_TOOLS and "name" in tool]
     reply.unfinished = bool(reply.commentary) or any(i.get("type") not in ("message", "reasoning") for i in output)
-    by_program = sum(bool(call.program) for call in reply.calls) + sum(
-        program.result is not None for program in reply.hosted
-    )
+    by_program = sum(bool(call.program) for call in reply.calls) + sum(p.result is not None for p in reply.hosted)
     reply.program_only = 0 < by_program == len(output)
     return reply
 
@@ -93,18 +88,8 @@ def replay(items: list[Json], outputs: dict[str, str]) -> list[Json]:
 
 
 def _function(function: Function) -> Json:
-    entry: Json = {
-        "type": "function",
-        "name": function.name,
-        "description": function.description,
-        "parameters": function.parameters,
-        "strict": function.strict,
-    }
-    if function.callers:
-        entry["allowed_callers"] = function.callers
-    if function.output_schema:
-        entry["output_schema"] = function.output_schema
-    return entry
+    hosted = {"allowed_callers": function.callers, "output_schema": function.output_schema}
+    return {"type": "function", **function.definition} | {name: value for name, value in hosted.items() if value}
 
 
 def _namespace(namespace: Namespace) -> Json:
@@ -116,10 +101,8 @@ def _read_call(item: Json, call_ids: set[str]) -> Call:
     item["call_id"] = shapes.usable_call_id(item.get("call_id"), call_ids)
     item["arguments"] = shapes.arguments_text(item.get("arguments"))
     caller = item.get("caller") or {}
-    program = caller.get("caller_id") if caller.get("type") == "program" else None
-    return Call(
-        id=item["call_id"], name=str(item.get("name") or ""), arguments=item["arguments"], program=program or ""
-    )
+    program = (caller.get("type") == "program" and caller.get("caller_id")) or ""
+    return Call(id=item["call_id"], name=str(item.get("name") or ""), arguments=item["arguments"], program=program)
 
 
 def _read_messages(messages: list[Json], reply: Reply) -> None:
@@ -140,19 +123,12 @@ def _read_messages(messages: list[Json], reply: Reply) -> None:
 
 def _replayable(output: list[Json]) -> list[Json]:
     """The items as received, less reasoning that is only an id, which a server that stores nothing would reject."""
-    kept = [
-        item
-        for item in output
-        if item.get("type") != "reasoning" or item.get("encrypted_content") or item.get("content")
-    ]
+    kept = [i for i in output if i.get("type") != "reasoning" or i.get("encrypted_content") or i.get("content")]
     if len(kept) < len(output):
         # An id would make the server look for the reasoning that it followed.
-        kept = [
-            {name: value for name, value in item.items() if name != "id"}
-            if item.get("type") in ("message", "function_call")
-            else item
-            for item in kept
-        ]
+        for item in kept:
+            if item.get("type") in ("message", "function_call"):
+                item.pop("id", None)
     while kept and kept[-1].get("type") == "reasoning":
         kept.pop()
     return kept

@@ -30,6 +30,10 @@ class Function:
     callers: list[str] | None = None
     output_schema: Json | None = None
 
+    @property
+    def definition(self) -> Json:
+        return {name: getattr(self, name) for name in ("name", "description", "parameters", "strict")}
+
 
 @dataclass(frozen=True)
 class Namespace:
@@ -40,7 +44,7 @@ class Namespace:
     functions: list[Function]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Prompt:
     instructions: str
     # Items, already encoded: a long conversation is encoded once, not once a round.
@@ -116,7 +120,8 @@ def arguments_text(given: Any) -> str:
 
 def text_of(content: Any, kinds: tuple[str, ...] = ("text", "output_text"), key: str = "text") -> str:
     """Content is text, a part, a list of parts, or null."""
-    parts = [{"type": "text", "text": part} if isinstance(part, str) else part for part in _listed(content)]
+    listed = content if isinstance(content, list) else [content] if content else []
+    parts = [{"type": "text", "text": part} if isinstance(part, str) else part for part in listed]
     return _without_thinking("".join(part.get(key) or "" for part in parts if part.get("type", "text") in kinds))
 
 
@@ -125,10 +130,6 @@ def is_json_object(text: str) -> bool:
         return text.startswith("{") and isinstance(jsontext.loads(text), dict)
     except ValueError:
         return False
-
-
-def _listed(content: Any) -> list[Any]:
-    return content if isinstance(content, list) else [content] if content else []
 
 
 def _without_thinking(text: str) -> str:
