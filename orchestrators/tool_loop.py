@@ -17,7 +17,7 @@ def tool_loop(context: OrchestrationContext, plan: Plan) -> Waiting[None]:
 
     while run.next_is(CALL_MODEL, RUN_PROGRAM):
         if run.has_tool_calls:
-            # Side by side, each in its tool's activity. This also waits for retries and approvals.
+            # Side by side, each in its tool's activity. This also waits for retries, people and sub-agents.
             yield from run.tool_calls()
         elif run.next_is(RUN_PROGRAM):
             # Code that the model wrote runs until it needs tools, or ends.

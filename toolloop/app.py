@@ -9,15 +9,18 @@ import azure.durable_functions as df
 import azure.functions as func
 
 from toolloop import contracts, redaction, template
-from toolloop.api import asking, bodies, callbacks, http, views
+from toolloop.agents import roster
+from toolloop.agents.agent import slug
+from toolloop.api import asking, bodies, callbacks, http, schedules, views
 from toolloop.api.documents import RunDocument, RunRequest
 from toolloop.api.operations import OPERATIONS, Operation
 from toolloop.api.routes import about, approvals, conversations, runs
 from toolloop.callers import Caller
 from toolloop.contracts import Plan, Task
+from toolloop.errors import RunFailed
 from toolloop.journal.attempt import Attempt
 from toolloop.journal.store import patiently
-from toolloop.loop import model_step, program_step, steps, tool_activity, turns
+from toolloop.loop import handoffs, model_step, program_step, steps, tool_activity, turns
 from toolloop.runs import erasure, orchestrations
 from toolloop.runs.orchestrations import Client
 from toolloop.runtime import Runtime
@@ -26,6 +29,7 @@ from toolloop.tools import loading
 from toolloop.tools.toolbox import Toolbox
 
 type Activity[Given] = Callable[[Given, Attempt, Task], Awaitable[Plan]]
+type Job = Callable[[Client], Awaitable[None]]
 
 
 def register(
@@ -47,10 +51,20 @@ class Toolloop:
             contracts.CALL_MODEL: partial(steps.take_step, model_step.call_model),
             contracts.RUN_PROGRAM: partial(steps.take_step, program_step.run_program),
             contracts.CALL_TOOL: tool_activity.call_tool,
+            contracts.AWAIT_CALLER: handoffs.await_caller,
             contracts.DELIVER_CALLBACK: callbacks.deliver_callback,
         }
-        with_client = {contracts.AWAIT_TURN: turns.await_turn, contracts.CLOSE_RUN: turns.close_run}
-        timers = {"tidy_up": ("0 */10 * * * *", self._tidy_up), "expire_conversations": ("0 35 * * * *", self._expire)}
+        with_client: dict[str, Activity[Client]] = {
+            contracts.AWAIT_TURN: turns.await_turn,
+            contracts.CLOSE_RUN: turns.close_run,
+            contracts.RUN_SUBAGENTS: lambda client, *work: handoffs.run_subagents(self.runtime, client, *work),
+        }
+        timers: dict[str, tuple[str, Job]] = {
+            "tidy_up": ("0 */10 * * * *", self._tidy_up),
+            "expire_conversations": ("0 35 * * * *", self._expire),
+        }
+        for agent, schedule in roster.schedules(Settings()).items():
+            timers[f"schedule_{slug(agent)}"] = schedule, partial(self._start_scheduled, agent, schedule)
         names = [contracts.ORCHESTRATOR, *with_runtime, *with_client, *timers, *OPERATIONS]
         self._tools = loading.load(package, Settings(), names)
         self.configure({})
@@ -74,6 +88,9 @@ class Toolloop:
         asked = bodies.read_object({"message": message, **fields}, RunRequest)
         return await views.run_document(await asking.ask(self.runtime, client, asked, caller or Caller()))
 
+    async def _start_scheduled(self, agent: str, schedule: str, client: Client) -> None:
+        await schedules.start_due_run(self.runtime, client, agent, schedule)
+
     async def _tidy_up(self, client: Client) -> None:
         await erasure.sweep_erased(client, self.runtime.journal)
         await orchestrations.close_abandoned(client, self.runtime.journal)
@@ -95,7 +112,7 @@ class Toolloop:
 
         self.functions.activity_trigger("task")(self.functions.durable_client_input("client")(_named(bound, name)))
 
-    def _add_timer(self, name: str, schedule: str, job: Callable[[Client], Awaitable[None]]) -> None:
+    def _add_timer(self, name: str, schedule: str, job: Job) -> None:
         async def bound(timer: func.TimerRequest, client: df.DurableFunctionsClient) -> None:
             try:
                 await job(client)
@@ -123,7 +140,11 @@ class Toolloop:
         async def perform() -> Plan:
             # There is no attempt once its conversation has been deleted.
             attempt = await self.runtime.journal.attempt(attempt_id)
-            return await activity(attempt, task) if attempt else {}
+            try:
+                return await activity(attempt, task) if attempt else {}
+            except RunFailed:
+                # The run's agent can no longer be used. Its calls are not made, and its next step ends it.
+                return {}
 
         try:
             return dict(await patiently(perform))

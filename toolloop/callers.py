@@ -10,6 +10,8 @@ from toolloop.settings import Settings
 
 _OBJECT_ID = ("http://schemas.microsoft.com/identity/claims/objectidentifier", "oid")
 _TENANT_ID = ("http://schemas.microsoft.com/identity/claims/tenantid", "tid")
+_SUBJECT = ("http://schemas.xmlsoap.org/ws/2005/05/identity/claims/nameidentifier", "sub")
+_SCOPE = ("http://schemas.microsoft.com/identity/claims/scope", "scp")
 
 
 class Caller(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -19,6 +21,8 @@ class Caller(msgspec.Struct, frozen=True, omit_defaults=True):
     tenant: str = ""
     name: str = ""
     roles: tuple[str, ...] = ()
+    # The token is an application's own, with no person behind it.
+    is_app: bool = False
 
     @property
     def owner(self) -> str:
@@ -26,6 +30,10 @@ class Caller(msgspec.Struct, frozen=True, omit_defaults=True):
 
     def holds(self, role: str) -> bool:
         return not role or role in self.roles
+
+    def user(self, claimed: str) -> str:
+        """Who is asking. A key holder or an application may vouch for someone; a person is always themselves."""
+        return claimed if self.is_app or not self.id else self.name or self.id
 
 
 class _Claim(msgspec.Struct):
@@ -54,6 +62,9 @@ def identify(headers: Mapping[str, str], settings: Settings) -> Caller:
         tenant=next(iter(claims(*_TENANT_ID)), ""),
         name=headers.get("x-ms-client-principal-name", ""),
         roles=tuple(claims("roles", principal.role_typ)),
+        # Only in an application's token are the subject and the object ID the same.
+        is_app=not claims(*_SCOPE)
+        and ("app" in claims("idtyp") or bool({*claims(*_SUBJECT)} & {*claims(*_OBJECT_ID)})),
     )
     if not principal.claims or not caller.id:
         raise Refusal("not_signed_in", "This app needs a Microsoft Entra sign-in as well as its key.")

@@ -14,6 +14,12 @@ CLOSE_RUN = "close_run"
 DELIVER_CALLBACK = "deliver_callback"
 # Runs the calls of tools that have no activity of their own.
 CALL_TOOL = "call_tool"
+RUN_SUBAGENTS = "run_subagents"
+# Waits for the results of the tools that a request has defined.
+AWAIT_CALLER = "await_caller"
+
+# The tool that starts the sub-agent NAME is called this, then NAME.
+DELEGATE = "delegate_"
 
 # Events carry nothing: the journal says what happened, and a lost event only delays noticing it.
 WAKE = "wake"

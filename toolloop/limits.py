@@ -9,6 +9,15 @@ ID_CHARS = 1024
 SCHEMA_BYTES = 100 * KB
 QUEUED_MESSAGES = 100
 WAIT_SECONDS = 90
+CONTEXT_BYTES = 64 * KB
+LABELS = 20
+LABEL_CHARS = 256
+
+CALLER_TOOLS = 64
+CALLER_CALLS_PER_STEP = 500
+SUBAGENTS_PER_STEP = 20
+# Levels below the agent that the caller asked.
+SUBAGENT_DEPTH = 3
 
 TOOL_RESPONSE_BYTES = 8 * MB
 # One result as the model sees it. Programs and the journal get it whole.

@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -41,7 +41,7 @@ class Program:
     tools: Collection[str]
     # With the clock and the random seed fixed, the same results lead to the same calls.
     seed: str
-    now: float
+    now: datetime
 
 
 @dataclass
@@ -214,7 +214,7 @@ class Sandbox:
                 "max_suspensions": 4 * limits.PROGRAM_CALLS,
             },
             os_policy={
-                "datetime": datetime.fromtimestamp(program.now, UTC),
+                "datetime": program.now,
                 "random_start": {"seed": program.seed},
                 "sleep": "zero",
             },

@@ -6,7 +6,7 @@ from typing import Any
 
 import jsonschema_rs
 
-from toolloop import jsontext
+from toolloop import jsontext, limits
 from toolloop.jsontext import Json
 from toolloop.mismatches import Mismatches
 
@@ -31,6 +31,20 @@ def checker(schema: Json) -> Callable[[Any], str]:
     except (ValueError, jsonschema_rs.ReferencingError) as error:
         raise ValueError(jsontext.clip(str(error).partition("\n")[0], 300)) from None
     return lambda value: "" if validator.is_valid(value) else Mismatches(schema).describe(value)
+
+
+def check_given(schema: Json) -> Json:
+    """For the schema of an object that a request or a file gives. Raises ValueError."""
+    if len(jsontext.dumps(schema).encode()) > limits.SCHEMA_BYTES:
+        raise ValueError(f"it is over the limit of {limits.SCHEMA_BYTES // limits.KB} KB")
+    if schema.get("type", "object" if "properties" in schema else None) != "object":
+        raise ValueError('it must be a JSON Schema with "type": "object" at its top')
+    try:
+        checker(schema)
+        strict(schema, from_sample=True)
+    except (ValueError, TypeError, AttributeError) as error:
+        raise ValueError(f"it is not a JSON Schema that stands by itself: {error}") from None
+    return schema
 
 
 def portable(node: Any) -> Json:

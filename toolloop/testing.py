@@ -21,6 +21,7 @@ from toolloop.callers import Caller
 from toolloop.dev import demo_model, host, routes
 from toolloop.dev.ask import Api
 from toolloop.jsontext import Json
+from toolloop.model import target
 from toolloop.runtime import Runtime
 from toolloop.settings import Settings
 from toolloop.tools import function, invocation
@@ -32,7 +33,14 @@ type Call = tuple[str, Json]
 type Reply = str | Call | list[Call] | Callable[[list[Json]], str | Call | list[Call]]
 
 
-def call(tool: Callable[..., Any], arguments: Json | None = None, *, caller: Caller | None = None) -> Any:
+def call(
+    tool: Callable[..., Any],
+    arguments: Json | None = None,
+    *,
+    caller: Caller | None = None,
+    user: str = "",
+    context: Json | None = None,
+) -> Any:
     """The result as the model would get it. Bad arguments, a bad result and the tool's own faults raise ToolError."""
     declared = [declaration for declaration in function.declared if declaration.function is tool]
     if not declared:
@@ -41,15 +49,11 @@ def call(tool: Callable[..., Any], arguments: Json | None = None, *, caller: Cal
 
     async def once() -> Any:
         runtime = Runtime(settings := Settings(), Toolbox(settings, {}, []))
-        given, context = (
-            built.read_arguments(jsontext.dumps(arguments or {})),
-            ToolCall(key="test", run_id="test", caller=caller or Caller(), app=runtime),
-        )
+        given, who = built.read_arguments(jsontext.dumps(arguments or {})), caller or Caller()
+        made = ToolCall(key="test", run_id="test", caller=who, app=runtime, user=who.user(user), context=context or {})
         try:
             with runtime.http.lent():
-                return json.loads(
-                    (await invocation.invoke(built, context, lambda: built.invoke(given, context))).output
-                )
+                return json.loads((await invocation.invoke(built, made, lambda: built.invoke(given, made))).output)
         finally:
             await runtime.close()
 
@@ -110,6 +114,12 @@ def ask(
         }
         # A scripted reply that raises must fail the test now, and not be retried for half an hour.
         overrides = {"TOOLLOOP_RETRY_SECONDS": "5", **(settings or {}), **scripted, "AZURE_OPENAI_ENDPOINT": ""}
+        # Each model that an agent can name is the scripted one too.
+        listed = json.loads(Settings(settings).text(target.LIST) or "[]")
+        names = {name for entry in listed for name in (entry.get("model"), entry.get("deployment")) if name}
+        names |= {Settings(settings).text(name) for name in ("AZURE_OPENAI_DEPLOYMENT", "OPENAI_MODEL")}
+        entries = [{"model": name, "deployment": "scripted"} for name in sorted(names - {"", target.DEFAULT})]
+        overrides[target.LIST] = json.dumps(entries)
         try:
             async with host.running(folder, lambda _: None, settings=overrides) as url, aiohttp.ClientSession() as http:
                 api = Api(http, f"{url}/api")

@@ -22,9 +22,10 @@ def clean_environment(**settings):
     return kept | {name: str(value) for name, value in settings.items()}
 
 
-def signed_in(object_id, *roles):
+def signed_in(object_id, *roles, **more):
     """The headers that App Service authentication adds."""
     claims = [{"typ": "oid", "val": object_id}, {"typ": "tid", "val": "tenant"}]
+    claims += [{"typ": name, "val": value} for name, value in more.items()]
     principal = {"auth_typ": "aad", "claims": claims + [{"typ": "roles", "val": role} for role in roles]}
     return {"X-MS-CLIENT-PRINCIPAL": base64.b64encode(json.dumps(principal).encode()).decode()}
 

@@ -67,6 +67,10 @@ class Seen:
         return [item["content"] for item in self.items if item.get("role") == "user"]
 
     @property
+    def dates(self):
+        return [item["content"] for item in self.items if item.get("role") == "system"]
+
+    @property
     def results(self):
         outputs = [
             item for item in self.items if item.get("role") == "tool" or item.get("type") == "function_call_output"
@@ -79,14 +83,15 @@ class Seen:
 
 
 class FakeModel(Server):
-    def __init__(self):
+    def __init__(self, first_id=1):
         super().__init__()
-        self._ids = itertools.count(1)
+        self._ids = itertools.count(first_id)
         self.issued = rules.Issued()
         self.reset()
 
     def reset(self):
         self.received.clear()
+        self.takes_own_items_only = False
         self.requests, self.violations, self._script, self.otherwise = [], [], [], None
 
     def script(self, *replies, otherwise=None):
@@ -102,6 +107,8 @@ class FakeModel(Server):
         self.requests.append(seen)
         try:
             rules.check(seen, self.issued)
+            sealed = {item["id"] for item in seen.items if "encrypted_content" in item and self.takes_own_items_only}
+            assert sealed <= self.issued.items.keys(), "The encrypted content could not be verified."
             assert self._script or self.otherwise, "The script has no reply left."
         except AssertionError as violation:
             # The app works around some rejections, so a test also fails on the record of one.

@@ -4,18 +4,31 @@ import secrets
 
 import msgspec
 
-from toolloop import jsontext
+from toolloop import clock, jsontext, limits
+from toolloop.agents.agent import DEFAULT, Agent
 from toolloop.api import bodies, callbacks
 from toolloop.api.documents import RunRequest
 from toolloop.callers import Caller
+from toolloop.contracts import DELEGATE, RUN_PROGRAM
+from toolloop.errors import Refusal
 from toolloop.journal.attempt import Attempt, digest
-from toolloop.journal.entries import Request
+from toolloop.journal.entries import CallerTool, Request
 from toolloop.runs import admission, orchestrations
 from toolloop.runtime import Runtime
+from toolloop.tools import loading
+from toolloop.tools.search import SEARCH_TOOLS
+
+_NO_PARAMETERS = {"type": "object", "properties": {}}
 
 
 async def ask(runtime: Runtime, client: orchestrations.Client, asked: RunRequest, caller: Caller) -> Attempt:
-    await _check(runtime, asked, caller)
+    """A bad request, or a bad setting, is refused before anything is stored."""
+    runtime.check_settings()
+    _check_fields(runtime, asked)
+    found = await admission.look_up(runtime.journal, caller, asked.conversation_id) if asked.conversation_id else None
+    so_far = found.last.request.agent if found and found.last else DEFAULT
+    agent = await usable_agent(runtime, asked.agent or so_far, caller)
+    await _check_narrows(runtime, asked, agent, caller)
     key_digest = digest(caller.owner, asked.idempotency_key) if asked.idempotency_key else ""
     request = Request(
         message=asked.message,
@@ -29,26 +42,74 @@ async def ask(runtime: Runtime, client: orchestrations.Client, asked: RunRequest
         output_schema=asked.output_schema,
         has_callback=bool(asked.callback_url),
         return_on_approval=asked.return_on_approval,
+        agent=agent.name,
+        user=caller.user(asked.user),
+        context=asked.context or {},
+        labels=asked.labels or {},
+        time_zone=asked.time_zone or agent.time_zone,
+        client_tools=[
+            CallerTool(name=tool.name, description=tool.description, parameters=_NO_PARAMETERS | tool.parameters)
+            for tool in asked.client_tools or ()
+        ],
+        delegates=bool(agent.subagents),
     )
-    fingerprint = _fingerprint(asked) if key_digest else ""
     attempt, created = await admission.admit(
-        runtime.journal, request, caller, bool(asked.conversation_id), fingerprint, asked.callback_url
+        runtime.journal,
+        request,
+        caller,
+        named=bool(asked.conversation_id),
+        found=found,
+        fingerprint=_fingerprint(asked) if key_digest else "",
+        callback_url=asked.callback_url,
     )
     await (orchestrations.start if created else orchestrations.reconcile)(client, attempt)
     return attempt
 
 
-async def _check(runtime: Runtime, asked: RunRequest, caller: Caller) -> None:
-    """Refuse a bad request, or a bad setting, before anything is stored."""
+async def usable_agent(runtime: Runtime, name: str, caller: Caller) -> Agent:
+    if (agent := (await runtime.roster()).find(name)) is None:
+        raise bodies.invalid(f"agent: there is no agent {jsontext.clip(name, 80)!r}; GET /api/agents lists them.")
+    if not caller.holds(agent.role):
+        raise Refusal("role_required", f"The agent {agent.name} needs the app role {agent.role}.")
+    return agent
+
+
+def _check_fields(runtime: Runtime, asked: RunRequest) -> None:
     if asked.output_schema:
-        bodies.check_output_schema(asked.output_schema)
+        bodies.check_schema(asked.output_schema, "output_schema")
     if asked.callback_url:
         callbacks.check(asked.callback_url, runtime.settings)
-    if unknown := asked.tools and set(asked.tools).difference(runtime.toolbox.allowed(caller)):
-        raise bodies.invalid(f"tools: {jsontext.clip(min(unknown), 80)!r} is not offered; GET /api/tools lists them.")
-    runtime.check_settings()
-    if runtime.deployment.target.api != "responses" and asked.programs == "hosted":
+    for name, limit in (("context", limits.CONTEXT_BYTES), ("client_tools", limits.SCHEMA_BYTES)):
+        if len(msgspec.json.encode(getattr(asked, name))) > limit:
+            raise bodies.invalid(f"{name} is over the limit of {limit // limits.KB} KB.")
+    try:
+        if asked.time_zone:
+            clock.check_zone(asked.time_zone)
+    except ValueError as error:
+        raise bodies.invalid(f"time_zone: {error}.") from None
+
+
+async def _check_narrows(runtime: Runtime, asked: RunRequest, agent: Agent, caller: Caller) -> None:
+    """A request can narrow an agent, and never widen it."""
+    if asked.programs == "hosted" and runtime.pools[agent.model].deployments[0].target.api != "responses":
         raise bodies.invalid("programs cannot be hosted while TOOLLOOP_API is chat.")
+    if asked.programs and not agent.allows_programs(asked.programs):
+        raise bodies.invalid(f"programs: the agent {agent.name} allows only {agent.programs}, or off.")
+    if asked.output_schema and agent.output_schema not in (None, asked.output_schema):
+        raise bodies.invalid(f"output_schema: the agent {agent.name} has a schema of its own.")
+    offered = await runtime.offered(agent, caller) if asked.tools or asked.client_tools else {}
+    taken = {RUN_PROGRAM, SEARCH_TOOLS, *offered}
+    for tool in asked.client_tools or ():
+        shown = repr(jsontext.clip(tool.name, 80))
+        if not loading.NAME.fullmatch(tool.name) or tool.name.startswith(DELEGATE):
+            rule = f"a letter, then up to 63 letters, digits or _, and not begin with {DELEGATE}"
+            raise bodies.invalid(f"client_tools: the name {shown} must be {rule}.")
+        if tool.name in taken:
+            raise bodies.invalid(f"client_tools: the name {shown} is taken by another tool.")
+        taken.add(tool.name)
+        bodies.check_schema(_NO_PARAMETERS | tool.parameters, f"client_tools: the parameters of {tool.name}")
+    if unknown := set(asked.tools or ()).difference(offered, (tool.name for tool in asked.client_tools or ())):
+        raise bodies.invalid(f"tools: {jsontext.clip(min(unknown), 80)!r} is not offered; GET /api/tools lists them.")
 
 
 def _fingerprint(asked: RunRequest) -> str:

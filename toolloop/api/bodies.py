@@ -12,7 +12,8 @@ from toolloop import jsontext, limits, schemas
 from toolloop.errors import Refusal
 from toolloop.jsontext import Json
 
-_TEXT = ("message", "conversation_id", "idempotency_key", "instructions", "comment")
+_TEXT = ("message", "conversation_id", "idempotency_key", "instructions", "comment", "user", "error")
+_AS_JSON = ("tools", "output_schema", "context", "labels", "client_tools", "parameters")
 _FLAGS = ("detach", "return_on_approval", "approved")
 
 
@@ -42,9 +43,8 @@ def read_object[T: Struct](fields: Mapping[str, Any], kind: type[T]) -> T:
 
 
 def read_fields[T: Struct](fields: Mapping[str, Any], kind: type[T]) -> T:
-    given = {name: _untext(name, value) for name, value in fields.items() if not _is_absent(value)}
     try:
-        return msgspec.convert(given, kind, strict=False)
+        return msgspec.convert(_as_meant(fields), kind, strict=False)
     except msgspec.ValidationError as error:
         cause, _, place = jsontext.clip(str(error), 300).partition(" - at `$.")
         if missing := re.fullmatch(r"Object missing required field `(.*)`", cause):
@@ -52,16 +52,16 @@ def read_fields[T: Struct](fields: Mapping[str, Any], kind: type[T]) -> T:
         raise invalid(f"{place.rstrip('`')}: {cause}.".lstrip(": ")) from None
 
 
-def check_output_schema(schema: Json) -> None:
-    if len(jsontext.dumps(schema).encode()) > limits.SCHEMA_BYTES:
-        raise invalid(f"output_schema is over the limit of {limits.SCHEMA_BYTES // limits.KB} KB.")
-    if schema.get("type", "object" if "properties" in schema else None) != "object":
-        raise invalid('output_schema must be a JSON Schema with "type": "object" at its top.')
+def check_schema(schema: Json, field: str) -> Json:
     try:
-        schemas.checker(schema)
-        schemas.strict(schema, from_sample=True)
-    except (ValueError, TypeError, AttributeError) as error:
-        raise invalid(f"output_schema is not a JSON Schema that stands by itself: {error}.") from None
+        return schemas.check_given(schema)
+    except ValueError as error:
+        raise invalid(f"{field}: {error}.") from None
+
+
+def _as_meant(fields: Mapping[str, Any]) -> Json:
+    # An empty result is a result.
+    return {name: _untext(name, value) for name, value in fields.items() if name == "result" or not _is_absent(value)}
 
 
 def _is_absent(value: Any) -> bool:
@@ -70,13 +70,19 @@ def _is_absent(value: Any) -> bool:
 
 def _untext(name: str, value: Any) -> Any:
     """Flows turn values into text, and ids such as a list item's arrive as numbers."""
+    if isinstance(value, str) and (name in _AS_JSON or (name == "result" and value.lstrip()[:1] in ("{", "["))):
+        with suppress(ValueError):
+            value = jsontext.loads(value)
+    if name == "labels" and isinstance(value, dict):
+        return {
+            key: str(text) if type(text) in (int, float) else text for key, text in value.items() if text is not None
+        }
+    if name == "client_tools" and isinstance(value, list):
+        return [_as_meant(tool) if isinstance(tool, dict) else tool for tool in value]
     if not isinstance(value, str):
         return str(value) if name in _TEXT and type(value) in (int, float) else value
-    if name in ("tools", "output_schema"):
-        with suppress(ValueError):
-            return jsontext.loads(value)
     if name == "tools":
         return value.replace(",", " ").split()
     if name in (*_FLAGS, "programs"):
         return value.strip().lower()
-    return value if name in _TEXT else value.strip()
+    return value if name in (*_TEXT, "result") else value.strip()

@@ -35,10 +35,16 @@ def check(url: str, settings: Settings) -> None:
 
 
 async def deliver_callback(runtime: Runtime, attempt: Attempt, task: Task) -> Plan:
-    """Post the run document: when the run has ended or, given a step, while an approval is pending."""
-    final, document = "step" not in task, await views.run_document(attempt)
+    """Post the run document: when the run has ended or, given a step, while it waits for an approval or its caller."""
+    # A sub-agent's approvals are shown on the run that the caller started.
+    root = await runtime.journal.attempt(attempt.lineage.attempts[0]) if attempt.lineage else attempt
+    if root is None:
+        return {}
+    attempt, final, document = root, "step" not in task, await views.run_document(root)
     # The URL is read last, because erasure removes it.
-    if (callback := await attempt.callback.read()) is None or not (final or document.approvals):
+    if (callback := await attempt.callback.read()) is None or not (
+        final or document.approvals or document.pending_calls
+    ):
         return {}
     try:
         with runtime.http.lent():

@@ -5,12 +5,14 @@ Responses have every field always, with a constant type and never null: Power Au
 
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct
 
 from toolloop import limits
 from toolloop.settings import Programs
 
-Status = Literal["queued", "running", "awaiting_approval", "completed", "refused", "failed", "cancelled"]
+Status = Literal[
+    "queued", "running", "awaiting_approval", "awaiting_input", "completed", "refused", "failed", "cancelled"
+]
 
 Seconds = Annotated[float, Meta(ge=0, le=limits.WAIT_SECONDS)]
 Id = Annotated[str, Meta(max_length=limits.ID_CHARS)]
@@ -25,6 +27,20 @@ Code = Annotated[str, Meta(title="Error code", description="A stable name for th
 Message = Annotated[str, Meta(title="Error message", description="The cause, and what to change.")]
 Limit = Annotated[int, Meta(title="Limit", description="The most turns to give. 0: all.", ge=0, le=2**31 - 1)]
 Cursor = Annotated[str, Meta(title="Cursor", description="Next, from the page before.", pattern="^([1-9][0-9]{0,8})?$")]
+
+
+AgentName = Annotated[str, Meta(title="Agent", description="The agent's name, as in its file's.", max_length=200)]
+User = Annotated[Id, Meta(title="User", description="Who is asking. A signed-in person is always themselves.")]
+Label = Annotated[str, Meta(max_length=limits.LABEL_CHARS)]
+Labels = Annotated[
+    dict[Label, Label], Meta(title="Labels", description="Names and texts of your own.", max_length=limits.LABELS)
+]
+
+
+class ClientTool(Struct, forbid_unknown_fields=True, kw_only=True):
+    name: ToolName
+    description: Annotated[str, Meta(title="Description", description="Tells the model when to call it.")] = ""
+    parameters: Annotated[dict[str, Any], Meta(title="Parameters", description="JSON Schema of its arguments.")] = {}
 
 
 class RunRequest(Struct, forbid_unknown_fields=True, kw_only=True):
@@ -53,12 +69,33 @@ class RunRequest(Struct, forbid_unknown_fields=True, kw_only=True):
         str, Meta(title="Callback URL", description="Gets the run document when the run ends.", max_length=8192)
     ] = ""
     return_on_approval: ReturnOnApproval = False
+    agent: AgentName = ""
+    user: User = ""
+    context: (
+        Annotated[dict[str, Any], Meta(title="Context", description="For tools. The model never sees it.")] | None
+    ) = None
+    labels: Labels | None = None
+    time_zone: Annotated[
+        str, Meta(title="Time zone", description="An IANA name, such as Asia/Tokyo.", max_length=100)
+    ] = ""
+    client_tools: (
+        Annotated[
+            list[ClientTool],
+            Meta(title="Your tools", description="Tools that you run yourself.", max_length=limits.CALLER_TOOLS),
+        ]
+        | None
+    ) = None
 
 
 class WaitRequest(Struct, forbid_unknown_fields=True, kw_only=True):
     wait: Wait = 25
     # Absent: as the run was started.
     return_on_approval: ReturnOnApproval | None = None
+
+
+class CallResultRequest(WaitRequest, kw_only=True):
+    result: Annotated[Any, Meta(title="Result", description="What the call gave: text, or any JSON.")] = UNSET
+    error: Annotated[str, Meta(title="Error", description="Why the call failed. Empty: it did not.")] = ""
 
 
 class DecisionRequest(Struct, forbid_unknown_fields=True, kw_only=True):
@@ -113,6 +150,12 @@ class PendingApproval(Struct):
     arguments: Annotated[str, Meta(title="Arguments", description="Exactly what the tool will get, as JSON text.")]
 
 
+class PendingCall(Struct):
+    call_id: Annotated[str, Meta(title="Call ID", description="Identifies the call within its run.")]
+    tool: ToolName
+    arguments: Annotated[str, Meta(title="Arguments", description="What to call the tool with, as JSON text.")]
+
+
 class ApprovalDocument(PendingApproval):
     run_id: RunId
     status: Annotated[
@@ -137,6 +180,9 @@ class Usage(Struct):
     input_tokens: Annotated[int, Meta(title="Input tokens", description="Tokens sent to the model.")]
     output_tokens: Annotated[int, Meta(title="Output tokens", description="Tokens that the model wrote.")]
     cached_tokens: Annotated[int, Meta(title="Cached tokens", description="Input tokens read from the prompt cache.")]
+    cache_write_tokens: Annotated[
+        int, Meta(title="Cache write tokens", description="Input tokens written to the prompt cache.")
+    ]
 
 
 class RunDocument(Struct):
@@ -151,6 +197,14 @@ class RunDocument(Struct):
     error: Error
     model: Annotated[str, Meta(title="Model", description="The model that answered.")]
     usage: Usage
+    pending_calls: Annotated[
+        list[PendingCall], Meta(title="Pending calls", description="Calls of your own tools that await a result.")
+    ]
+    agent: AgentName
+    user: User
+    labels: Labels
+    created_at: Annotated[str, Meta(title="Created at", description="When the question came, in UTC.")]
+    ended_at: Annotated[str, Meta(title="Ended at", description="When the run ended, in UTC; empty until then.")]
 
 
 class StepDocument(Struct, kw_only=True):
@@ -221,6 +275,19 @@ class ToolsDocument(Struct):
     problems: list[str]
     # The verified principal's object ID; empty for a key holder.
     caller: str
+
+
+class AgentDocument(Struct):
+    name: AgentName
+    title: Annotated[str, Meta(title="Title", description="The agent's name for people.")]
+    description: Annotated[str, Meta(title="Description", description="What the agent is for.")]
+    tools: Annotated[list[str], Meta(title="Tools", description="The tools that it offers this caller.")]
+    output_schema: Annotated[dict[str, Any], Meta(title="Output schema", description="JSON Schema of its output.")]
+
+
+class AgentsDocument(Struct):
+    agents: Annotated[list[AgentDocument], Meta(title="Agents", description="The agents that this caller may use.")]
+    problems: Annotated[list[str], Meta(title="Problems", description="What is wrong in the agents' files.")]
 
 
 class HealthDocument(Struct):

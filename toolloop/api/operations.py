@@ -24,6 +24,7 @@ class Operation(NamedTuple):
 
 
 _RUN, _APPROVAL = "runs/{run_id}", "runs/{run_id}/approvals/{approval_id}"
+_CALL = "runs/{run_id}/calls/{call_id}"
 _CONVERSATION, _BY_QUERY = "conversations/{*conversation_id}", "conversations"
 _READ: Responses = {200: d.RunDocument}
 _WAITED: Responses = dict.fromkeys((200, 202, 422), d.RunDocument)
@@ -40,6 +41,7 @@ _ALL = (
     Operation("get_steps", "GET", f"{_RUN}/steps", "Follow a run", {200: d.StepsDocument}, query=d.StepsQuery),
     Operation("cancel_run", "POST", f"{_RUN}/cancel", "Stop a run", _READ),
     Operation("resume_run", "POST", f"{_RUN}/resume", "Continue a failed or cancelled run", _WAITED, d.WaitRequest),
+    Operation("send_call_result", "POST", _CALL, "Give a pending call its result", _WAITED, d.CallResultRequest),
     Operation("get_approval", "GET", _APPROVAL, "Read an approval", {200: d.ApprovalDocument}),
     Operation("decide_approval", "POST", _APPROVAL, "Approve or deny", {200: d.ApprovalDocument}, d.DecisionRequest),
     Operation("get_conversation", "GET", _CONVERSATION, "Read a transcript", _TURNS, query=d.PageQuery),
@@ -47,6 +49,7 @@ _ALL = (
     Operation("get_conversation_by_query", "GET", _BY_QUERY, "Read a transcript", _TURNS, query=d.TranscriptQuery),
     Operation("delete_conversation_by_query", "DELETE", _BY_QUERY, "Erase by ID", _ERASED, query=d.ConversationQuery),
     Operation("list_tools", "GET", "tools", "List the tools offered to this caller", {200: d.ToolsDocument}),
+    Operation("list_named_agents", "GET", "agents", "List the agents for this caller", {200: d.AgentsDocument}),
     Operation("get_openapi", "GET", "openapi.json", "Read this description", {200: None}),
     Operation("get_health", "GET", "health", "Check that the app is up", {200: d.HealthDocument}, open=True),
     Operation("get_console", "GET", "console", "Open the web console", {200: None}, open=True),

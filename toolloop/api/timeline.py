@@ -31,7 +31,7 @@ class _Line(NamedTuple):
 
 async def follow(attempt: Attempt, query: d.StepsQuery) -> d.StepsDocument:
     """The lines after a number, waiting for one unless the run's status or approvals change first."""
-    places = (attempt.end, attempt.steps, attempt.results, attempt.approvals, attempt.decisions)
+    places = (attempt.end, attempt.steps, attempt.results, attempt.approvals, attempt.decisions, attempt.inputs)
     known = None
     async with aclosing(changes(places, query.wait)) as looks:
         async for _ in looks:
@@ -45,7 +45,7 @@ async def follow(attempt: Attempt, query: d.StepsQuery) -> d.StepsDocument:
 async def _page(attempt: Attempt, after: int) -> d.StepsDocument:
     # Read first: once the run has ended, every line that it wrote is there.
     document = await views.run_document(attempt)
-    ended = document.status not in ("queued", "running", "awaiting_approval")
+    ended = bool(document.ended_at)
     lines = list(itertools.islice(_lines(await attempt.read_steps(0, await attempt.step_count())), after, after + PAGE))
     names = [line.call_id for line in lines if line.call_id]
     results = dict(zip(names, await attempt.results.read_many(names, _clipped, up_to_a_gap=not ended), strict=True))
@@ -66,8 +66,8 @@ async def _page(attempt: Attempt, after: int) -> d.StepsDocument:
                 error=d.Error(result.code, result.message),
                 in_program=line.in_program,
                 milliseconds=result.milliseconds,
-                input_tokens=line.tokens[0],
-                output_tokens=line.tokens[1],
+                input_tokens=result.usage.input_tokens if result.usage else line.tokens[0],
+                output_tokens=result.usage.output_tokens if result.usage else line.tokens[1],
             )
         )
     return d.StepsDocument(steps, after + len(steps), ended and len(steps) < PAGE, document)
@@ -81,6 +81,7 @@ def _lines(steps: list[Step]) -> Iterator[_Line]:
     spent = (0, 0)
     for number, step in enumerate(steps):
         total = (step.usage.input_tokens, step.usage.output_tokens)
+        spent = (spent[0] + step.delegated_tokens[0], spent[1] + step.delegated_tokens[1])
         if step.kind != "program":
             timing = Result(output="", milliseconds=step.milliseconds)
             yield _Line(

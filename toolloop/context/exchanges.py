@@ -22,6 +22,7 @@ class Form(NamedTuple):
     origin: str
     plain_before: Position
     dropped_fields: frozenset[str]
+    system_role: bool
 
 
 class Encoded(NamedTuple):
@@ -42,6 +43,8 @@ class Exchange:
     position: Position
     role: str = "assistant"
     text: str = ""
+    # Of a user's message: a sentence on when it was sent.
+    sent: str = ""
     step: Step | None = None
     results: list[Result] = field(default_factory=list)
     sources: list[Source] = field(default_factory=list)
@@ -77,15 +80,18 @@ class Exchange:
     def as_text(self) -> str:
         """For a summary to be written from."""
         said = self._said()
-        lines = [f"{self.role}: {said}"] if said else []
+        lines = [self.sent] * bool(self.sent) + [f"{self.role}: {said}"] * bool(said)
         lines += [f"call: {call.name}({call.arguments}) -> {self._shown(result)}" for call, result in self.calls]
         return "\n".join(lines)
 
     def _encode(self, form: Form) -> Encoded:
         protocol, step = form.protocol, self.step
         native, unseen = False, 0
-        if step is None:
-            items = [protocol.message(self.role, self.text)]
+        if step is None and self.sent and form.system_role:
+            # Apart from the user's text, which the model may have been told to translate or classify.
+            items = [protocol.message("system", self.sent), protocol.message(self.role, self.text)]
+        elif step is None:
+            items = [protocol.message(self.role, f"({self.sent})\n" * bool(self.sent) + self.text)]
         elif step.items and step.origin == form.origin and self.position >= form.plain_before and not self.abandoned:
             outputs = {call.id: result.output if call.program else self._shown(result) for call, result in self.calls}
             items = protocol.replay(_without(step.items, form.dropped_fields), outputs)

@@ -3,7 +3,7 @@
 import msgspec
 
 from toolloop import jsontext, schemas
-from toolloop.agents import Agent
+from toolloop.agents.agent import Agent
 from toolloop.context.exchanges import Exchange
 from toolloop.context.menu import Menu
 from toolloop.model import features

@@ -6,7 +6,7 @@ from functools import partial
 import msgspec
 from cachetools import TTLCache
 
-from toolloop import jsontext, limits
+from toolloop import clock, jsontext, limits
 from toolloop.concurrency import in_parallel
 from toolloop.context.exchanges import Exchange, latest
 from toolloop.journal.attempt import Attempt, program_results
@@ -57,7 +57,14 @@ class Transcripts:
         return transcript.exchanges
 
     def forget(self, uid: str) -> None:
-        self._recent.pop(uid, None)
+        """The conversation's, and those of its sub-agents."""
+        for known in [known for known in self._recent if known.startswith(uid)]:
+            self._recent.pop(known, None)
+
+
+def message(run: Attempt) -> Exchange:
+    sent = clock.for_the_model(run.asked_at, run.request.time_zone) if run.request.time_zone else ""
+    return Exchange((run.turn, MESSAGE), "user", run.request.message, sent)
 
 
 async def summary(attempt: Attempt, window: Window) -> Step | None:
@@ -94,7 +101,7 @@ class _Reader:
         return [*found, Exchange((run.turn, stop), text=f"(That request ended without an answer: {end.outcome.code}.)")]
 
     async def steps(self, run: Attempt, first: int, stop: int, abandoned: bool = False) -> list[Exchange]:
-        found = [Exchange((run.turn, MESSAGE), "user", run.request.message)] if first == MESSAGE else []
+        found = [message(run)] if first == MESSAGE else []
         steps = dict(enumerate(await run.read_steps(max(first, 0), stop), max(first, 0)))
         replies = [number for number, step in steps.items() if step.kind == "model"]
         following, finished = dict(zip(replies, [*replies[1:], stop], strict=False)), program_results(steps)

@@ -27,11 +27,11 @@ def say(text: str) -> None:
     print(printable(text), file=sys.stderr, flush=True)
 
 
-async def ask(url: str, key: str, question: str, conversation: str, as_json: bool) -> int:
+async def ask(url: str, key: str, question: Json, as_json: bool) -> int:
     base = re.sub(r"(/api(/runs)?)?/*$", "", url, count=1)
     async with aiohttp.ClientSession(headers={"x-functions-key": key} if key else {}) as session:
         api = Api(session, f"{base}/api")
-        body = {"message": question, "conversation_id": conversation, "idempotency_key": secrets.token_hex(16)}
+        body = question | {"idempotency_key": secrets.token_hex(16)}
         run = await _follow(api, (await api.call("POST", "/detached-runs", body))["run_id"])
     if as_json:
         print(json.dumps(run, ensure_ascii=False, indent=2))

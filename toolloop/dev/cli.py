@@ -50,6 +50,7 @@ def _parser() -> argparse.ArgumentParser:
     ask = commands.add_parser("ask", parents=[local], help="ask one question")
     ask.add_argument("question")
     ask.add_argument("--conversation", default="", metavar="ID", help="continue this conversation")
+    ask.add_argument("--agent", default="", metavar="NAME", help="ask the agent in agents/NAME.agent.md")
     ask.add_argument("--json", action="store_true", help="print the whole run document")
     ask.add_argument("--url", help="ask a running or deployed app")
     ask.add_argument("--key", default="", help="that app's host key")
@@ -80,7 +81,8 @@ async def _init(arguments: argparse.Namespace) -> int:
 async def _ask(arguments: argparse.Namespace) -> int:
     from toolloop.dev.ask import ask, say
 
-    question = (arguments.question, arguments.conversation, arguments.json)
+    body = {"message": arguments.question, "conversation_id": arguments.conversation}
+    question = (body | ({"agent": arguments.agent} if arguments.agent else {}), arguments.json)
     if arguments.url:
         return await ask(arguments.url, arguments.key, *question)
     from toolloop.dev import host
@@ -98,7 +100,8 @@ async def _serve(arguments: argparse.Namespace) -> int:
     stopped = asyncio.Event()
     with suppress(NotImplementedError):
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopped.set)
-    async with host.running(arguments.data, say, arguments.port, arguments.key, arguments.azure_storage) as url:
+    options = arguments.port, arguments.key, arguments.azure_storage
+    async with host.running(arguments.data, say, *options, timers=True) as url:
         print(f"Listening on {url}; the console is at {url}/api/console", flush=True)
         await stopped.wait()
     return 0

@@ -1,22 +1,28 @@
 """`toolloop doctor`: tries each setting against the real service."""
 
 import asyncio
+import copy
 import os
 import secrets
 import tempfile
-import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from datetime import UTC, datetime
 from functools import partial
 
 from toolloop import redaction
+from toolloop.agents.agent import Agent
+from toolloop.api import callbacks
 from toolloop.callers import Caller
 from toolloop.dev import environment
 from toolloop.dev.ask import printable, say
-from toolloop.errors import Failure, SettingsError, ToolError
+from toolloop.errors import Failure, Refusal, SettingsError, ToolError
 from toolloop.journal import location
 from toolloop.journal.entries import Request
 from toolloop.loop import model_step, steps
 from toolloop.model import target
+from toolloop.model.deployment import Deployment
+from toolloop.model.pool import Pool
 from toolloop.runs import admission
 from toolloop.runtime import Runtime
 from toolloop.sandbox import Program
@@ -33,7 +39,12 @@ class _Unset(Exception):
 
 async def examine() -> int:
     _, loop = environment.load_app(say)
-    checks: dict[str, Callable[[Runtime], Awaitable[str]]] = {"settings": _settings, "tools": _tools, "model": _model}
+    checks: dict[str, Callable[[Runtime], Awaitable[str]]] = {"settings": _settings, "tools": _tools}
+    checks |= {"agents": _agents, "model": partial(_model, 0)}
+    with suppress(SettingsError):
+        checks |= {
+            f"model {number + 1}": partial(_model, number) for number in range(1, len(_deployments(loop.runtime)))
+        }
     tools = loop.runtime.toolbox.tools
     checks |= {name: partial(_service, tool.policy) for name, tool in tools.items() if tool.policy.check}
     failures = 0
@@ -55,8 +66,23 @@ async def examine() -> int:
 
 
 async def _settings(runtime: Runtime) -> str:
-    runtime.check_settings()
-    return f"Programs {runtime.default_agent.programs}, at most {runtime.default_agent.max_rounds} rounds."
+    if target.is_set(runtime.settings):
+        runtime.check_settings()
+    agent = Agent.from_settings(runtime.settings)
+    return f"Programs {agent.programs}, at most {agent.budgets['max_rounds']} rounds, time zone {agent.time_zone}."
+
+
+async def _agents(runtime: Runtime) -> str:
+    roster = await runtime.roster()
+    for agent in roster.agents.values():
+        if agent.callback_url:
+            try:
+                callbacks.check(agent.callback_url, runtime.settings)
+            except Refusal as refusal:
+                roster.problems.append(f"{agent.file}: {refusal.message}")
+    if roster.problems:
+        raise SettingsError(f"\n{'':20}".join(roster.problems))
+    return f"{', '.join(roster.agents)}."
 
 
 async def _tools(runtime: Runtime) -> str:
@@ -64,24 +90,34 @@ async def _tools(runtime: Runtime) -> str:
     if runtime.toolbox.problems:
         raise SettingsError(f"\n{'':20}".join(runtime.toolbox.problems))
     offered = runtime.toolbox.allowed(Caller())
-    return f"Offered: {', '.join(offered) if len(offered) <= MANY else len(offered)}." if offered else "None."
+    if not offered:
+        return "None that a deployed app would offer."
+    return f"Offered: {', '.join(offered) if len(offered) <= MANY else len(offered)}."
 
 
-async def _model(runtime: Runtime) -> str:
+def _deployments(runtime: Runtime) -> list[Deployment]:
+    return list(dict.fromkeys(deployment for pool in runtime.pools.values() for deployment in pool.deployments))
+
+
+async def _model(number: int, runtime: Runtime) -> str:
     """A real first step, with the real tools on offer. No call that the model asks for is made."""
     if not target.is_set(runtime.settings):
         raise _Unset(
             "None is set, so the local host uses its demo. Set AZURE_OPENAI_ENDPOINT and AZURE_OPENAI_DEPLOYMENT."
         )
-    request = Request(message="Reply with the word OK.", conversation_id="doctor", seed="")
-    attempt, _ = await admission.admit(runtime.journal, request, Caller(), False, "", "")
-    await steps.take_step(model_step.call_model, runtime, attempt, {"activity": ""})
+    # On this deployment alone, so that no other can stand in for it.
+    deployment, alone = _deployments(runtime)[number], copy.copy(runtime)
+    alone.pools = dict.fromkeys(runtime.pools, Pool([deployment]))
+    request = Request(message="Reply with the word OK.", conversation_id=f"doctor {number}", seed="", time_zone="UTC")
+    role = agent.role if (agent := (await runtime.roster()).find(request.agent)) else ""
+    attempt, _ = await admission.admit(runtime.journal, request, Caller(roles=(role,)))
+    await steps.take_step(model_step.call_model, alone, attempt, {"activity": ""})
     if (end := await attempt.end.read()) and not end.outcome.answered:
         raise Failure(end.outcome.code, end.outcome.message)
     step = await attempt.step(0)
-    rejected = sorted({*step.avoided, *await runtime.deployment.unsupported()})
+    rejected = sorted({*step.avoided, *await deployment.unsupported()})
     without = f" It rejects, and is not sent: {', '.join(rejected)}." if rejected else ""
-    return f"{step.model} answers on {runtime.deployment.target.api}. Programs: {step.programs}.{without}"
+    return f"{step.model} answers on {deployment.target.api}. Programs: {step.programs}.{without}"
 
 
 async def _service(policy: Policy, runtime: Runtime) -> str:
@@ -95,7 +131,7 @@ async def _service(policy: Policy, runtime: Runtime) -> str:
 
 
 async def _sandbox(runtime: Runtime) -> str:
-    async with runtime.sandbox.session(Program("6 * 7", (), seed="", now=time.time())) as session:
+    async with runtime.sandbox.session(Program("6 * 7", (), seed="", now=datetime.now(UTC))) as session:
         await session.start()
     if not session.progress.result or "42" not in session.progress.result.output:
         raise SettingsError("The sandbox did not run a program; reinstall pydantic-monty.")

@@ -37,6 +37,8 @@ def load_app(say: Callable[[str], None]) -> tuple[Any, Toolloop]:
     if not has_own and any(b"toolloop" in file.read_bytes() for file in Path("activities").glob("*.py")):
         tools = os.environ["TOOLLOOP_TOOLS"] = os.environ.get("TOOLLOOP_TOOLS") or "activities"
         say(f"Using the example app with the tools in {tools}; `toolloop init .` makes your own.")
+    if not has_own and not Path("agents").is_dir():
+        os.environ["TOOLLOOP_AGENTS"] = os.environ.get("TOOLLOOP_AGENTS") or str(template.FOLDER / "agents")
     sys.path.insert(0, str(Path.cwd() if has_own else template.FOLDER))
     for value in vars(importlib.import_module("function_app")).values():
         if isinstance(loop := getattr(value, "__dict__", {}).get("toolloop"), Toolloop):

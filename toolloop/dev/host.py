@@ -6,8 +6,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
-from cronsim import CronSim
-
+from toolloop import clock
 from toolloop.dev import demo_model, environment, routes, sidecar
 from toolloop.dev.database import Database
 from toolloop.dev.engine import Engine
@@ -28,6 +27,7 @@ async def running(
     key: str = "",
     azure_storage: bool = False,
     settings: Mapping[str, str] | None = None,
+    timers: bool = False,
 ) -> AsyncIterator[str]:
     """Run the app until the block ends, and give its base URL. Runs that a stop interrupted go on at the next start."""
     async with AsyncExitStack() as stack:
@@ -58,7 +58,7 @@ async def running(
         except OSError as error:
             raise SettingsError(f"Port {port} cannot be used ({error.strerror}); choose another with --port.") from None
         stack.push_async_callback(server.cleanup)
-        for timer in functions.triggered_by("timerTrigger"):
+        for timer in functions.triggered_by("timerTrigger") if timers else ():
             stack.callback(asyncio.create_task(_keep_time(functions, timer)).cancel)
         yield url
 
@@ -66,5 +66,5 @@ async def running(
 async def _keep_time(functions: Functions, timer: Function) -> None:
     while True:
         now = datetime.now(UTC)
-        await asyncio.sleep((next(CronSim(timer.trigger["schedule"], now)) - now).total_seconds())
+        await asyncio.sleep((next(clock.due_times(timer.trigger["schedule"], now)) - now).total_seconds())
         await functions.invoke(timer, None)

@@ -15,7 +15,8 @@ from toolloop.errors import Failure
 # pyproject.toml puts the same files into the wheel.
 EXAMPLE = (
     *("function_app.py", "host.json", "local.settings.example.json", ".funcignore", ".gitignore", ".python-version"),
-    *("orchestrators", "activities", "infra", "azure.yaml", "connector", "tests/__init__.py", "tests/test_app.py"),
+    *("orchestrators", "activities", "agents", "infra", "azure.yaml", "connector"),
+    *("tests/__init__.py", "tests/test_app.py"),
 )
 # The hash of each file as it was written, by which a later `init` knows the files that the user has changed.
 RECORD = ".toolloop-files.json"

@@ -1,7 +1,8 @@
 """Where everything lies in the journal.
 
 A conversation is a row of numbered attempts, each of which is one orchestration. A run is one or more attempts in a
-row that share their steps. The number of its first attempt is the run's turn.
+row that share their steps. The number of its first attempt is the run's turn. A sub-agent's run has a conversation of
+its own, which lies within the conversation that the caller started, and is erased with it.
 """
 
 import hashlib
@@ -11,13 +12,15 @@ from dataclasses import dataclass
 
 from cachetools import LRUCache
 
+from toolloop import limits
 from toolloop.callers import Caller
 from toolloop.concurrency import in_parallel
+from toolloop.contracts import DELEGATE
 from toolloop.journal import entries
 from toolloop.journal.entries import Admission, Call, End, Entry, Request, Result, Step
 from toolloop.journal.store import CONVERSATIONS, Cell, Folder, Store, Unreadable
 
-_ID = re.compile(r"([0-9a-f]{24})-([1-9][0-9]{0,8})")
+_ID = re.compile(r"([0-9a-f]{24}(?:\.[0-9a-f]{16})?)-([1-9][0-9]{0,8})")
 
 
 def digest(*parts: str) -> str:
@@ -71,14 +74,15 @@ class Conversation:
         self.search_starts = self.folder("keys", entries.SearchStart)
 
     def folder[E: Entry](self, name: str, kind: type[E]) -> Folder[E]:
-        return Folder(self.journal.store, f"{CONVERSATIONS}/{self.uid}/{name}".rstrip("/"), kind)
+        path = f"{CONVERSATIONS}/{self.uid.replace('.', '/sub/')}/{name}"
+        return Folder(self.journal.store, path.rstrip("/"), kind)
 
     async def attempt(self, number: int) -> "Attempt | None":
         admission = await self.admissions[number].read()
         if admission is None or admission.closes_conversation:
             return None
         first = admission if admission.request else await self.admissions[admission.turn].read()
-        return Attempt(self, number, admission, first.request) if first and first.request else None
+        return Attempt(self, number, admission, first.request, first.at) if first and first.request else None
 
     async def runs(self, first: int, last: int) -> "list[Attempt]":
         """The runs that have these attempt numbers, each at its last attempt among them."""
@@ -99,13 +103,18 @@ class Conversation:
 class Attempt:
     """One attempt at a run. The steps, and all that belongs to their calls, are shared by the run's attempts."""
 
-    def __init__(self, conversation: Conversation, number: int, admission: Admission, request: Request) -> None:
+    def __init__(
+        self, conversation: Conversation, number: int, admission: Admission, request: Request, asked_at: float
+    ) -> None:
         self.conversation, self.number, self.admission, self.request = conversation, number, admission, request
-        self.turn, self.caller = admission.turn, admission.caller
+        self.turn, self.caller, self.asked_at = admission.turn, admission.caller, asked_at
+        # None unless this is a sub-agent's run.
+        self.lineage = admission.lineage
         self.id, self.run_id = f"{conversation.uid}-{number}", f"{conversation.uid}-{self.turn}"
         self.end = conversation.ends[number]
         self.callback = conversation.journal.callbacks[self.run_id]
         self.steps = conversation.folder(f"{self.turn}/steps", Step)
+        self.inputs = conversation.folder(f"{self.turn}/inputs", entries.Inputs)
         # These are by `call_id`.
         self.results = conversation.folder(f"{self.turn}/results", Result)
         self.started = conversation.folder(f"{self.turn}/started", entries.Started)
@@ -118,6 +127,26 @@ class Attempt:
     def token(self) -> str:
         """Opens the run's Location."""
         return digest(self.request.seed, self.run_id)
+
+    @property
+    def ends(self) -> list[Cell[End]]:
+        """Its own end, and those of the attempts that it works for. Any of them stops it."""
+        above = [attempt_id.split("-") for attempt_id in self.lineage.attempts] if self.lineage else []
+        return [self.end, *(Conversation(self.conversation.journal, uid).ends[number] for uid, number in above)]
+
+    def conversation_of(self, call: str) -> Conversation:
+        """Where the sub-agent that this call starts has its run."""
+        root = self.conversation.uid.partition(".")[0]
+        return Conversation(self.conversation.journal, f"{root}.{digest(self.run_id, call)[:16]}")
+
+    async def child(self, call: str) -> "Attempt | None":
+        first = await self.conversation_of(call).attempt(1)
+        return first and await first.latest()
+
+    async def children(self, number: int, step: Step) -> "dict[str, Attempt]":
+        """The sub-agents' runs that a step has started, by call id."""
+        calls = [call_id(number, index) for index in delegations(step)[: limits.SUBAGENTS_PER_STEP]]
+        return {call: child for call, child in zip(calls, await in_parallel(self.child, calls), strict=True) if child}
 
     async def latest(self) -> "Attempt":
         attempt = self
@@ -155,6 +184,11 @@ class Attempt:
         results = await self.results.read_many(list(calls), lambda name, kept: reduce(calls[name], kept), up_to_a_gap)
         found = dict(zip(calls, results, strict=True))
         return [found.get(call_id(number, index)) for index in range(len(step.calls))]
+
+
+def delegations(step: Step) -> list[int]:
+    """The indexes of the step's calls that ask for a sub-agent."""
+    return [index for index, call in enumerate(step.calls) if call.name.startswith(DELEGATE)]
 
 
 def without_output(_: Call, result: Result) -> Result:

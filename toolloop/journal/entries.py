@@ -56,6 +56,14 @@ class Unsupported(Entry, frozen=True):
     at: float
 
 
+class CallerTool(Entry, frozen=True):
+    """A tool that a request defines, and that its caller runs."""
+
+    name: str
+    description: str
+    parameters: dict[str, Any]
+
+
 class Request(Entry, frozen=True):
     message: str
     conversation_id: str
@@ -68,6 +76,15 @@ class Request(Entry, frozen=True):
     output_schema: dict[str, Any] | None = None
     has_callback: bool = False
     return_on_approval: bool = False
+    agent: str = "default"
+    user: str = ""
+    context: dict[str, Any] = field(default_factory=dict)
+    labels: dict[str, str] = field(default_factory=dict)
+    # Empty in a run of release 0.1.0, whose model is not told the time.
+    time_zone: str = ""
+    client_tools: list[CallerTool] = field(default_factory=list)
+    # Its agent has sub-agents. Other runs are spared the reads that look for them.
+    delegates: bool = False
 
 
 class Usage(Entry, frozen=True):
@@ -78,12 +95,34 @@ class Usage(Entry, frozen=True):
     input_tokens: int = 0
     output_tokens: int = 0
     cached_tokens: int = 0
+    cache_write_tokens: int = 0
     rounds: int = 0
     program_resumes: int = 0
     failed_calls: int = 0
 
     def plus(self, **more: int) -> "Usage":
         return Usage(**{name: getattr(self, name) + more.get(name, 0) for name in self.__struct_fields__})
+
+    def toward_budgets(self) -> dict[str, int]:
+        return {
+            "max_rounds": self.rounds,
+            "max_tokens": self.input_tokens + self.output_tokens,
+            "max_program_resumes": self.program_resumes,
+            "max_tool_calls": self.tool_calls,
+        }
+
+
+class Lineage(Entry, frozen=True):
+    """Where a sub-agent's run comes from. The lists begin at the run that the caller started."""
+
+    attempts: list[str]
+    agents: list[str]
+    # The call by which each of those runs started the next.
+    calls: list[str]
+    root_run: str
+    root_began: float
+    # This run's share of its parent's budgets, by their names, such as max_rounds.
+    budgets: dict[str, int]
 
 
 class Admission(Entry, frozen=True):
@@ -97,6 +136,7 @@ class Admission(Entry, frozen=True):
     first_step: int = 0
     # Spent before this attempt, and so outside its budgets.
     spent: Usage = Usage()
+    lineage: Lineage | None = None
 
     @property
     def closes_conversation(self) -> bool:
@@ -130,6 +170,12 @@ class Source(Entry, frozen=True):
     url: str
 
 
+class FailedCall(Entry, frozen=True):
+    tool: str
+    code: str
+    message: str
+
+
 class Result(Entry, frozen=True):
     # JSON text, as the model or the program gets it.
     output: str
@@ -137,6 +183,9 @@ class Result(Entry, frozen=True):
     message: str = ""
     milliseconds: int = 0
     sources: list[Source] = field(default_factory=list)
+    # Of a sub-agent: what its run spent, and which of its own calls failed.
+    usage: Usage | None = None
+    failed_calls: list[FailedCall] = field(default_factory=list)
 
     @classmethod
     def failure(cls, code: str, message: str, **more: object) -> "Result":
@@ -183,10 +232,12 @@ class Decision(Entry, frozen=True):
     by: str = ""
 
 
-class FailedCall(Entry, frozen=True):
-    tool: str
-    code: str
-    message: str
+class Inputs(Entry, frozen=True):
+    """The calls of one step that the run's caller is asked to make, by call id."""
+
+    calls: dict[str, Call]
+    at: float
+    deadline: float
 
 
 class Outcome(Entry, frozen=True):
@@ -212,6 +263,8 @@ class Window(Entry, frozen=True):
     summed_bytes: int = 0
     # The server has refused its own items from before here.
     plain_before: Position = (1, MESSAGE)
+    # The id of the deployment that holds the conversation's reasoning and cache.
+    deployment: str = ""
 
 
 class HostedProgram(Entry, frozen=True):
@@ -244,6 +297,8 @@ class Step(Entry, frozen=True):
     # Gathered from the results of the step before, so that ending a run need not read every result.
     failed_calls: list[FailedCall] = field(default_factory=list)
     sources: list[Source] = field(default_factory=list)
+    # The input and output tokens in `usage` that came with those results, from sub-agents.
+    delegated_tokens: tuple[int, int] = (0, 0)
 
     # The reply's items as received, and a digest of the deployment and features that can take them back.
     items: list[dict[str, Any]] = field(default_factory=list)

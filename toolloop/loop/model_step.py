@@ -1,6 +1,7 @@
 """A model step: show the model the conversation and its tools, adapting to what the deployment takes."""
 
 import logging
+import time
 from dataclasses import dataclass
 
 import msgspec
@@ -13,11 +14,13 @@ from toolloop.context.exchanges import Exchange, Form
 from toolloop.context.menu import Menu
 from toolloop.errors import RunFailed, SettingsError
 from toolloop.journal.attempt import digest
-from toolloop.journal.entries import MESSAGE
+from toolloop.journal.entries import MESSAGE, Window
 from toolloop.loop.records import NextStep, Replied
 from toolloop.model import features
+from toolloop.model.deployment import Deployment, Sender
 from toolloop.model.faults import Overflow, Rejected
 from toolloop.model.meaning import Answer, Meaning, interpret
+from toolloop.model.pace import Ticket
 from toolloop.model.protocols.shapes import Prompt, Reply
 from toolloop.tools.search import SEARCH_TOOLS
 
@@ -27,14 +30,21 @@ _MOST_LOADED = 64
 
 async def call_model(step: NextStep) -> Replied | Summary:
     _check_budgets(step)
-    runtime, window = step.runtime, step.start.window
-    exchanges = await runtime.transcripts.read(step.attempt, step.number, window, runtime.context_bytes)
-    summary, lasting = await transcript.summary(step.attempt, window), await runtime.deployment.unsupported()
-    context = Compaction((step.attempt.turn, step.number), exchanges, summary, runtime.context_bytes)
-    request = _Request(step, context, lasting, lasting.union(step.start.avoided))
-    while (outcome := await request.send()) is None:
-        pass
-    return outcome
+    runtime, attempt, window = step.runtime, step.attempt, step.start.window
+    exchanges = await runtime.transcripts.read(attempt, step.number, window, runtime.context_bytes)
+    summary = await transcript.summary(attempt, window)
+    context = Compaction((attempt.turn, step.number), exchanges, summary, runtime.context_bytes)
+
+    async def ask(deployment: Deployment, ticket: Ticket) -> Replied | Summary:
+        lasting = await deployment.unsupported()
+        request = _Request(step, context, deployment, ticket, lasting, lasting.union(step.start.avoided))
+        while (outcome := await request.send()) is None:
+            pass
+        return outcome
+
+    began = attempt.lineage.root_began if attempt.lineage else attempt.asked_at
+    patience = runtime.settings.number("TOOLLOOP_RETRY_SECONDS")
+    return await runtime.pools[step.agent.model].send(ask, window.deployment, began, patience)
 
 
 @dataclass
@@ -43,6 +53,8 @@ class _Request:
 
     step: NextStep
     context: Compaction
+    deployment: Deployment
+    ticket: Ticket
     # The features that the deployment lacks, and those plus the ones that only this run does without.
     lasting: frozenset[str]
     avoid: frozenset[str]
@@ -52,12 +64,15 @@ class _Request:
 
     async def send(self) -> Replied | Summary | None:
         """None where the request should be sent again, in another form."""
-        step, context, deployment = self.step, self.context, self.step.runtime.deployment
-        menu, window = await _menu(step, context.exchanges, self.avoid), step.start.window
-        if features.REPLAY in self.avoid:
+        step, context, deployment = self.step, self.context, self.deployment
+        menu, before = await _menu(step, deployment, context.exchanges, self.avoid), step.start.window
+        window = msgspec.structs.replace(before, deployment=deployment.id)
+        # Even if the conversation moves back, a hosted program that it left behind must not run on.
+        if features.REPLAY in self.avoid or before.deployment not in ("", deployment.id):
             window = msgspec.structs.replace(window, plain_before=context.position)
         dropped = frozenset(name[1:] for name in self.avoid if name.startswith(features.FIELD))
-        form = Form(deployment.protocol, _origin(step, menu), window.plain_before, dropped)
+        system_role = features.SYSTEM_ROLE not in self.avoid
+        form = Form(deployment.protocol, _origin(deployment, menu), window.plain_before, dropped, system_role)
         encoded = [exchange.encoded(form) for exchange in context.exchanges]
         too_long = self.overflow or context.is_due(encoded, deployment.target.api)
         cuts = context.cuts(encoded, overflowed=bool(self.overflow)) if too_long else []
@@ -67,7 +82,7 @@ class _Request:
             if cuts:
                 last_try = step.start.bad_replies + 1 >= limits.BAD_REPLIES
                 return await context.summarize(window, cuts, self._ask_for_summary, last_try)
-            reply = await self._ask_for_reply(menu, [part.items for part in encoded if part.items])
+            reply = await self._ask_for_reply(menu, form, [part.items for part in encoded if part.items])
         except Overflow as fault:
             # A summary has already tried smaller requests.
             if cuts:
@@ -83,18 +98,21 @@ class _Request:
             self._do_without(fault, [name for name, used in optional.items() if used and not cuts])
             return None
         await deployment.remember_unsupported(self.lasting)
-        meaning, avoided = await self._meaning(reply, menu), sorted(self.avoid - self.lasting - {features.REPLAY})
+        meaning, avoided = (
+            await self._meaning(reply, menu, window),
+            sorted(self.avoid - self.lasting - {features.REPLAY}),
+        )
         return Replied(meaning, reply, self.wasted, window, form.origin, menu.programs, avoided)
 
-    async def _ask_for_reply(self, menu: Menu, items: list[bytes]) -> Reply:
+    async def _ask_for_reply(self, menu: Menu, form: Form, items: list[bytes]) -> Reply:
         step, context, menus = self.step, self.context, self.step.runtime.menus
-        first = [compaction.shown(context.earlier)] if context.earlier else []
+        first = self._said(compaction.shown(context.earlier)) if context.earlier else []
         if step.start.window.since > (step.attempt.turn, MESSAGE):
-            first.append(step.attempt.request.message)
+            first.append(transcript.message(step.attempt).encoded(form).items)
         if menu not in menus:
             menus[menu] = await set_up(menu.encoded)
         own = [exchange for exchange in context.exchanges if exchange.position[0] == step.attempt.turn]
-        reply = await self._ask(prompt.for_reply(step.agent, menu, menus[menu], self._said(*first) + items, own))
+        reply = await self._ask(prompt.for_reply(step.agent, menu, menus[menu], first + items, own))
         if reply.mistaken_tools:
             self.wasted += (reply,)
             raise Rejected(f"The tool {reply.mistaken_tools[0]} is unknown to it.")
@@ -105,13 +123,15 @@ class _Request:
         return await self._ask(asked)
 
     async def _ask(self, asked: Prompt) -> Reply:
-        deployment = self.step.runtime.deployment
-        await deployment.connection.prepare()
+        agent, conversation = self.step.agent, self.step.attempt.conversation.uid
+        cache_key = f"toolloop-{agent.name}" if self.step.runtime.shares_cache else conversation
+        await self.deployment.connection.prepare()
         await self.step.stop.check()
-        return await deployment.ask(asked, self.step.attempt.conversation.uid, self.avoid)
+        sender = Sender(conversation, cache_key, agent.model_options)
+        return await self.deployment.ask(asked, sender, self.ticket, self.avoid)
 
-    def _said(self, *texts: str) -> list[bytes]:
-        return [msgspec.json.encode(self.step.runtime.deployment.protocol.message("user", text)) for text in texts]
+    def _said(self, text: str) -> list[bytes]:
+        return [msgspec.json.encode(self.deployment.protocol.message("user", text))]
 
     def _do_without(self, fault: Rejected, optional: list[str]) -> None:
         if not (remedy := features.remedy(fault, optional, self.avoid)):
@@ -119,15 +139,15 @@ class _Request:
         self.avoid |= {remedy.leave_out}
         self.lasting |= {remedy.leave_out} if remedy.lasting else set()
         logging.getLogger("toolloop").warning(
-            "The model server rejected a request of run %s. It is sent again without %r, %s.",
+            "The model server rejected a request of run %s. It is sent again without %r. %s",
             self.step.attempt.run_id,
             remedy.leave_out,
-            "as are all for a day if that helps" if remedy.lasting else "in this run only",
+            "If that helps, requests leave it out for a day." if remedy.lasting else "Other runs are not affected.",
         )
 
-    async def _meaning(self, reply: Reply, menu: Menu) -> Meaning:
+    async def _meaning(self, reply: Reply, menu: Menu, window: Window) -> Meaning:
         start, attempt = self.step.start, self.step.attempt
-        running = start.open_programs if menu.programs == "hosted" else None
+        running = self.step.open_programs(window) if menu.programs == "hosted" else None
         meaning = interpret(reply, self.step.agent.output_schema, running, second_try=start.bad_replies > 0)
         if not isinstance(meaning, Answer) or meaning.refused:
             return meaning
@@ -140,22 +160,20 @@ class _Request:
 
 
 def _check_budgets(step: NextStep) -> None:
-    agent, now, before = step.agent, step.start.usage, step.attempt.admission.spent
+    agent, attempt = step.agent, step.attempt
+    left = agent.left(attempt, step.start.usage)
     # A hosted program from the last round may still run to its end, where the answer usually comes with it.
-    rounds = now.rounds - before.rounds - bool(step.start.open_programs)
-    tokens = now.input_tokens + now.output_tokens - before.input_tokens - before.output_tokens
-    for code, spent, limit, what in (
-        ("max_rounds", rounds, agent.max_rounds, "rounds"),
-        ("max_tokens", tokens, agent.max_tokens, "tokens"),
-        ("max_program_resumes", now.program_resumes - before.program_resumes, agent.max_program_resumes, "resumes"),
-    ):
-        if spent >= limit:
-            raise RunFailed(code, f"The run reached its limit of {limit} {what} (TOOLLOOP_{code.upper()}).")
+    left["max_rounds"] += bool(step.start.open_programs)
+    for budget in ("max_rounds", "max_tokens", "max_program_resumes"):
+        if left[budget] <= 0:
+            raise agent.out_of(attempt, budget)
+    if 0 < agent.timeout < time.time() - attempt.admission.at:
+        raise RunFailed("timeout", f"The run reached its limit of {agent.timeout:g} seconds (timeout in {agent.file}).")
 
 
-async def _menu(step: NextStep, exchanges: list[Exchange], avoid: frozenset[str]) -> Menu:
+async def _menu(step: NextStep, deployment: Deployment, exchanges: list[Exchange], avoid: frozenset[str]) -> Menu:
     runtime, programs = step.runtime, step.agent.programs
-    tools, can_host = await runtime.tools(step.attempt), runtime.deployment.target.api == "responses"
+    tools, can_host = await runtime.tools(step.attempt), deployment.target.api == "responses"
     if programs == "hosted" and not can_host:
         raise SettingsError("Hosted programs need TOOLLOOP_API=responses; or set programs to auto.")
     if programs == "auto":
@@ -168,12 +186,12 @@ async def _menu(step: NextStep, exchanges: list[Exchange], avoid: frozenset[str]
     recent = set(list(dict.fromkeys(reversed(found)))[:_MOST_LOADED])
     loaded = tuple(tools[name] for name in dict.fromkeys(found) if name in recent)
     searcher = runtime.toolbox.tools[SEARCH_TOOLS]
-    return Menu(runtime.deployment.protocol, tuple(tools.values()), programs, search, searcher, loaded, avoid)
+    return Menu(deployment.protocol, tuple(tools.values()), programs, search, searcher, loaded, avoid)
 
 
-def _origin(step: NextStep, menu: Menu) -> str:
+def _origin(deployment: Deployment, menu: Menu) -> str:
     """A digest of what decides whether the server can take a reply's items back."""
-    target = step.runtime.deployment.target
+    target = deployment.target
     # The server's search results quote definitions, which a run with fewer tools must not see.
     searched = [tool.name for tool in menu.tools] if menu.search == "hosted" else []
     return digest(target.api, target.base_url, target.model, menu.programs, *searched)[:12]

@@ -1,6 +1,6 @@
 """A program step: each local program of a reply runs on to its next wave of calls, or to its end."""
 
-from toolloop import limits
+from toolloop import clock, limits
 from toolloop.errors import ToolError
 from toolloop.journal.attempt import Attempt
 from toolloop.journal.entries import UNKNOWN_OUTCOME, Call, Result, Step
@@ -32,7 +32,9 @@ async def _advance(step: NextStep, parent: int, written_at: int, call: Call) -> 
     if (code := call.code) is None:
         return Progress(result=Result.failure("invalid_arguments", 'run_program takes {"code": "Python source"}.'))
     attempt, sandbox = step.attempt, step.runtime.sandbox
-    program = Program(code, await step.runtime.tools(attempt), f"{attempt.run_id}/{parent}/{call.id}", written_at)
+    # The time that the model was told. A run that was told none keeps the clock with which its programs began.
+    now = clock.local(attempt.asked_at if (zone := attempt.request.time_zone) else written_at, zone)
+    program = Program(code, await step.runtime.tools(attempt), f"{attempt.run_id}/{parent}/{call.id}", now)
     async with sandbox.session(program) as session:
         paused = sandbox.paused.pop((attempt.run_id, step.number - 1, call.id), None)
         await (session.restore(paused) if paused else session.start())

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from msgspec import structs
 
 from toolloop import limits
-from toolloop.agents import Agent
+from toolloop.agents.agent import Agent
 from toolloop.context.compaction import Summary
 from toolloop.journal.attempt import Attempt
 from toolloop.journal.entries import Call, Outcome, Result, Step, Window
@@ -26,6 +26,11 @@ class NextStep:
     # What this step inherits from the steps before, such as the run's usage.
     start: Step
     stop: StopCheck
+
+    def open_programs(self, window: Window) -> list[str]:
+        """The hosted programs that can go on: none, once their items are summed up or sent in plain form."""
+        left_behind = max(window.since, window.plain_before) >= (self.attempt.turn, self.number)
+        return [] if left_behind else self.start.open_programs
 
 
 class Replied(NamedTuple):
@@ -60,13 +65,13 @@ def make_step(step: NextStep, work: Work, milliseconds: int, guarded: set[str]) 
         case Summary(reply, window, text, effects):
             fields = {"kind": "summary", "window": window, "text": text, "effects": list(effects)}
             fields |= {"usage": start.usage.plus(**reply.usage), "bad_replies": 0 if text else start.bad_replies + 1}
-            # A hosted program cannot go on once its items have been summed up.
-            fields["open_programs"] = start.open_programs if window.since < (step.attempt.turn, step.number) else []
+            fields["open_programs"] = step.open_programs(window)
         case Replied(meaning, reply, wasted, window, origin, programs, avoided):
             usage = start.usage.plus(rounds=not reply.program_only, program_resumes=reply.program_only)
             for paid in (*wasted, reply):
                 usage = usage.plus(**paid.usage)
             fields = {"usage": usage, "model": reply.model, "window": window, "origin": origin, "programs": programs}
+            fields["open_programs"] = step.open_programs(window)
             fields |= {"avoided": avoided, "bad_replies": 0, **_of_meaning(meaning, reply, start.bad_replies + 1)}
     if calls := fields.get("calls", []):
         fields["guarded"] = sorted({call.name for call in calls} & guarded)

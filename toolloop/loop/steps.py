@@ -16,15 +16,17 @@ from toolloop.loop.records import NextStep, Work, make_step
 from toolloop.runs import admission, effects, ending
 from toolloop.runs.stops import StopCheck
 from toolloop.runtime import Runtime
+from toolloop.tools.base import Tool
+from toolloop.tools.handoff import Handoff
 
 # A tool's calls get an activity each up to this many, and share activities in batches beyond it.
 ACTIVITIES_PER_TOOL = 8
 LARGEST_BATCH = 100
 
-type Worker = Callable[[NextStep], Awaitable[Work]]
+type StepWork = Callable[[NextStep], Awaitable[Work]]
 
 
-async def take_step(work: Worker, runtime: Runtime, attempt: Attempt, task: Task) -> Plan:
+async def take_step(work: StepWork, runtime: Runtime, attempt: Attempt, task: Task) -> Plan:
     began = time.time()
     try:
         return await _step(work, runtime, attempt, task)
@@ -49,7 +51,7 @@ async def take_step(work: Worker, runtime: Runtime, attempt: Attempt, task: Task
     return await _end(attempt, outcome)
 
 
-async def _step(work: Worker, runtime: Runtime, attempt: Attempt, task: Task) -> Plan:
+async def _step(work: StepWork, runtime: Runtime, attempt: Attempt, task: Task) -> Plan:
     number, stop = task.get("step", 0), StopCheck(attempt)
     stored, _ = await asyncio.gather(attempt.steps[number].read(), stop.read())
     stop.check_here()
@@ -59,14 +61,15 @@ async def _step(work: Worker, runtime: Runtime, attempt: Attempt, task: Task) ->
     results = await attempt.read_results(number - 1, before, without_output)
     # A call is lost when its activity keeps crashing, as it does if a new release has no activity of that name.
     lost = [index for index in before.tool_calls if not results[index]]
+    tools = await runtime.tools(attempt)
     if lost and not task.get("replanned"):
-        return {"calls": _tasks(runtime, number - 1, before, lost), "then": task | {"replanned": True}}
+        return {"calls": _tasks(runtime, tools, number - 1, before, lost), "then": task | {"replanned": True}}
     for index in lost:
         known = await effects.without_result(attempt, number - 1, index, before)
         await stop.check()
         results[index] = await attempt.results[call_id(number - 1, index)].claim(known)
-    step = NextStep(runtime, attempt, runtime.agent(attempt), number, _following(before, results, attempt), stop)
-    started, tools = time.perf_counter(), await runtime.tools(attempt)
+    step = NextStep(runtime, attempt, await runtime.agent(attempt), number, _following(before, results, attempt), stop)
+    started = time.perf_counter()
     done = await work(step)
     guarded = {name for name, tool in tools.items() if tool.policy.guarded}
     new = make_step(step, done, round((time.perf_counter() - started) * 1000), guarded)
@@ -96,6 +99,10 @@ def _following(before: Step, results: list[Result | None], attempt: Attempt) -> 
         bad_replies=before.bad_replies,
         avoided=before.avoided,
         failed_calls=failed_calls,
+        delegated_tokens=(
+            usage.input_tokens - before.usage.input_tokens,
+            usage.output_tokens - before.usage.output_tokens,
+        ),
         sources=[source for result in results if result for source in result.sources],
     )
 
@@ -104,20 +111,26 @@ async def _plan(runtime: Runtime, attempt: Attempt, number: int, step: Step) -> 
     # A resumed run reads the step at which it failed. That failure ended the earlier attempt, and must not end this.
     if step.outcome and (step.outcome.answered or step.attempt == attempt.number):
         return await _end(attempt, step.outcome, number + 1)
-    wanted, limit = step.tool_calls, runtime.agent(attempt).max_tool_calls
-    if step.usage.tool_calls + len(wanted) - attempt.admission.spent.tool_calls > limit:
-        raise RunFailed("max_tool_calls", f"The run reached its limit of {limit} tool calls (TOOLLOOP_MAX_TOOL_CALLS).")
+    wanted, agent = step.tool_calls, await runtime.agent(attempt)
+    if wanted and len(wanted) > agent.left(attempt, step.usage)["max_tool_calls"]:
+        raise agent.out_of(attempt, "max_tool_calls")
     programs_go_on = bool(step.calls) if step.kind == "program" else len(wanted) < len(step.calls)
     then: Task = {"activity": RUN_PROGRAM if programs_go_on else CALL_MODEL, "step": number + 1}
-    return {"calls": _tasks(runtime, number, step, wanted), "then": then}
+    return {"calls": _tasks(runtime, await runtime.tools(attempt), number, step, wanted), "then": then}
 
 
-def _tasks(runtime: Runtime, number: int, step: Step, indexes: Iterable[int]) -> list[Task]:
+def _tasks(runtime: Runtime, tools: dict[str, Tool], number: int, step: Step, indexes: Iterable[int]) -> list[Task]:
     by_tool: dict[str, list[int]] = defaultdict(list)
+    # One activity waits for all of a step's sub-agents, and one for all that the caller is asked to do.
+    handed_off: dict[str, list[int]] = defaultdict(list)
     for index in indexes:
         name = step.calls[index].name
-        by_tool[name if name in runtime.toolbox.tools else ""].append(index)
-    return [
+        if isinstance(tool := tools.get(name), Handoff):
+            handed_off[tool.activity].append(index)
+        else:
+            by_tool[name if name in runtime.toolbox.tools else ""].append(index)
+    waits: list[Task] = [{"activity": name, "step": number, "calls": calls} for name, calls in handed_off.items()]
+    return waits + [
         {"activity": runtime.toolbox.activity(name), "step": number, "calls": calls[start : start + size]}
         for name, calls in by_tool.items()
         for size in [min(math.ceil(len(calls) / ACTIVITIES_PER_TOOL), LARGEST_BATCH)]
@@ -132,5 +145,5 @@ async def _end(attempt: Attempt, outcome: Outcome, step_count: int | None = None
 
 
 async def _after_the_end(attempt: Attempt) -> Plan:
-    needs_closing = attempt.request.has_callback or await admission.successor(attempt)
+    needs_closing = attempt.request.has_callback or attempt.lineage or await admission.successor(attempt)
     return {"then": {"activity": CLOSE_RUN}} if needs_closing else {}

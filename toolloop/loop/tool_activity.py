@@ -29,6 +29,6 @@ async def call_tool(runtime: Runtime, attempt: Attempt, task: Task) -> Plan:
         if tries:
             left[-1]["since"] = batch.since
     newly_pending = not task.get("wakes") and any(again["wakes"] for again in left)
-    if newly_pending and attempt.request.has_callback and attempt.request.return_on_approval:
+    if newly_pending and (attempt.request.has_callback or attempt.lineage) and attempt.request.return_on_approval:
         left.append({"activity": DELIVER_CALLBACK, "step": number})
     return {"calls": left}

@@ -1,6 +1,7 @@
 """One tool call: checked again, approved where need be, started once, and recorded once."""
 
 import asyncio
+import copy
 import secrets
 import time
 from dataclasses import dataclass, field
@@ -15,7 +16,7 @@ from toolloop.journal.attempt import Attempt, call_id, digest
 from toolloop.journal.entries import UNKNOWN_OUTCOME, Approval, Operation, Result, Started, Step
 from toolloop.journal.store import RETRY_PAUSE_SECONDS, patiently
 from toolloop.jsontext import Json
-from toolloop.runs import approvals
+from toolloop.runs import approvals, audit
 from toolloop.runs.stops import StopCheck
 from toolloop.runtime import Runtime
 from toolloop.tools import invocation
@@ -23,8 +24,6 @@ from toolloop.tools.base import Tool, ToolCall
 from toolloop.tools.search import SEARCH_TOOLS
 from toolloop.tools.seats import NoSeat
 
-# A decision wakes the run. If that event is lost, the run looks again after half its wait so far, within these.
-_SOONEST_RECHECK, _LATEST_RECHECK = 5, 300
 # Calls that have not started by then go back to the orchestrator: past functionTimeout the host restarts the worker.
 HAND_BACK_SECONDS = 300
 # Time for a worker that holds a result to write it, once storage takes writes.
@@ -70,7 +69,7 @@ class Execution:
         """Bring the call to its result, or say when to come back to it."""
         if self._may_have_a_past and await self._look_back():
             return None
-        with self._runtime.http.lent():
+        with self._runtime.http.lent(), redaction.hiding(self._attempt.request.context):
             outcome = await self._outcome()
         if isinstance(outcome, Result):
             await patiently(lambda: self._result.claim(outcome))
@@ -150,8 +149,8 @@ class Execution:
             self._approval = await approvals.request(self._attempt, self._id, asked)
         decision = await approvals.decision_on(self._attempt, self._id, self._approval)
         if decision is None:
-            pause = min(max((time.time() - self._approval.at) / 2, _SOONEST_RECHECK), _LATEST_RECHECK)
-            return Later(min(self._approval.deadline, time.time() + pause), self._tries, for_approval=True)
+            due = min(self._approval.deadline, backoff.recheck(self._approval.at))
+            return Later(due, self._tries, for_approval=True)
         if reason := approvals.refusal(decision):
             raise reason
         return None
@@ -209,9 +208,17 @@ class Execution:
         return result is not None
 
     async def _try(self, tool: Tool, arguments: Json) -> Result | Later:
-        run_id, caller, operation = self._attempt.run_id, self._attempt.caller, self._operation
-        key = digest(run_id, self._id)[:32]
-        call = ToolCall(key=key, run_id=run_id, caller=caller, app=self._runtime, tools=self._batch.tools)
+        run_id, request, operation = self._attempt.run_id, self._attempt.request, self._operation
+        call = ToolCall(
+            key=digest(run_id, self._id)[:32],
+            run_id=lineage.root_run if (lineage := self._attempt.lineage) else run_id,
+            caller=self._attempt.caller,
+            app=self._runtime,
+            user=request.user,
+            # A copy, so that a tool which changes it changes nothing for the next call.
+            context=copy.deepcopy(request.context),
+            tools=self._batch.tools,
+        )
         attributes = {"gen_ai.tool.name": tool.name, "gen_ai.tool.call.id": self._call.id, "toolloop.run": run_id}
         began = time.perf_counter()
         outcome: Result | ToolError | Accepted
@@ -264,5 +271,5 @@ class Execution:
     def _audit(self, event: str, outcome: str, milliseconds: int) -> None:
         # A name that the model made up could hold anything.
         name = self._call.name if self._call.name in self._runtime.toolbox.tools else "(unknown)"
-        subject = self._attempt.run_id, self._id, self._attempt.caller.id, name, self._call.called_from
-        telemetry.audit(event, *subject, outcome=outcome, milliseconds=milliseconds)
+        subject = self._attempt, self._id, name, self._call.called_from
+        audit.record(event, *subject, outcome=outcome, milliseconds=milliseconds)

@@ -3,6 +3,7 @@
 import asyncio
 import socket
 import ssl
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
@@ -30,7 +31,10 @@ class Connection:
         self.prepare = Once(self._trust_and_proxy)
 
     async def post(self, path: str, request: Json) -> Json:
-        """The JSON as received: typed models cost milliseconds a request, and add fields to what they hold."""
+        return (await self.exchange(path, request))[0]
+
+    async def exchange(self, path: str, request: Json) -> tuple[Json, Mapping[str, str]]:
+        """The reply's JSON and headers. Typed models would cost milliseconds, and add fields to what they hold."""
         target, (tls, proxy) = self._target, await self.prepare()
         import aiohttp
 
@@ -64,7 +68,7 @@ class Connection:
             raise faults.unreadable()
         if not succeeded or body.get("error") or body.get("status") == "failed":
             raise faults.classify(200 if succeeded else response.status, response.headers, body, request, target)
-        return dict(body)
+        return dict(body), response.headers
 
     async def close(self) -> None:
         if self._session:

@@ -3,7 +3,8 @@
 import time
 from collections.abc import Collection
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 from toolloop import telemetry
 from toolloop.errors import RunFailed
@@ -13,6 +14,7 @@ from toolloop.journal.store import StorageError
 from toolloop.jsontext import Json
 from toolloop.model import faults
 from toolloop.model.connection import Connection
+from toolloop.model.pace import Pace, Ticket
 from toolloop.model.protocols import chat, responses
 from toolloop.model.protocols.shapes import Prompt, Protocol, Reply
 from toolloop.model.target import Target
@@ -22,34 +24,48 @@ _NEED_TOOLS = ("tool_choice", "parallel_tool_calls", "max_tool_calls")
 _MEMORY_SECONDS = 24 * 3600
 
 
+class Sender(NamedTuple):
+    """Who a request is from."""
+
+    conversation: str
+    # Requests with one key are routed to the same prompt cache.
+    cache_key: str
+    # The agent's own, in front of the deployment's.
+    options: Json
+
+
 class Deployment:
     def __init__(self, target: Target, connection: Connection, journal: Journal) -> None:
-        self.target, self.connection = target, connection
+        self.target, self.connection, self.pace = target, connection, Pace()
         self.protocol: Protocol = responses if target.api == "responses" else chat
-        self._stored = journal.unsupported[digest(target.base_url, target.model, target.api)]
+        name = digest(target.base_url, target.model, target.api)
+        self.id, self.label = name[:12], f"{target.model} at {urlsplit(target.base_url).hostname}"
+        self._stored = journal.unsupported[name]
         self._known: Unsupported | None = None
 
-    async def ask(self, prompt: Prompt, conversation: str, leave_out: Collection[str]) -> Reply:
+    async def ask(self, prompt: Prompt, sender: Sender, ticket: Ticket, leave_out: Collection[str]) -> Reply:
         target = self.target
-        request = self.protocol.request(prompt) | {"model": target.model, "prompt_cache_key": conversation}
-        for name, value in target.options.items():
+        request = self.protocol.request(prompt) | {"model": target.model, "prompt_cache_key": sender.cache_key}
+        for name, value in (target.options | sender.options).items():
             if prompt.tools or name not in _NEED_TOOLS:
                 request[name] = _merged(request.get(name), value)
         attributes = {
             "gen_ai.provider.name": "azure.ai.openai" if target.azure else "openai",
             "gen_ai.request.model": target.model,
-            "gen_ai.conversation.id": conversation,
+            "gen_ai.conversation.id": sender.conversation,
         }
         with telemetry.span("chat", target.model, attributes) as span:
             try:
                 sent = {name: value for name, value in request.items() if name not in leave_out}
-                reply = self._read(await self.connection.post(self.protocol.PATH, sent))
+                body, headers = await self.connection.exchange(self.protocol.PATH, sent)
+                reply = self._read(body)
             except RunFailed as fault:
                 telemetry.mark_failed(span, fault.code)
                 raise
             span.set_attribute("gen_ai.response.model", reply.model)
             span.set_attribute("gen_ai.usage.input_tokens", reply.input_tokens)
             span.set_attribute("gen_ai.usage.output_tokens", reply.output_tokens)
+        self.pace.accepted(ticket, headers, reply.input_tokens + reply.output_tokens)
         return reply
 
     async def unsupported(self) -> frozenset[str]:

@@ -7,7 +7,7 @@ from typing import Any
 from toolloop import jsontext, redaction, web
 from toolloop.errors import ModelUnavailable, RunFailed
 from toolloop.jsontext import Json
-from toolloop.model.target import Target
+from toolloop.model.target import LIST, Target
 
 _OVERFLOW = re.compile(
     r"context.(length|window|size|limit)|maximum (prompt|input|model|sequence) length|max_model_len|reduce the length"
@@ -99,20 +99,22 @@ def filtered(report: Any, what: str) -> RunFailed:
 
 
 def _permanent(status: int, detail: str, request: Json, target: Target) -> RunFailed:
-    azure = target.azure
+    azure, listed = target.azure, f"Check entry {target.entry} of {LIST}." * bool(target.entry)
     if status in (401, 403):
         mend = "Check OPENAI_API_KEY."
         if azure:
             mend = "Check AZURE_OPENAI_API_KEY, or give the app's identity the Cognitive Services OpenAI User role."
-        return RunFailed("model_unauthorized", f"The model server refused the app's credentials. {mend} {detail}")
+        return RunFailed(
+            "model_unauthorized", f"The model server refused the app's credentials. {listed or mend} {detail}"
+        )
     if status not in (400, 422) and status < 500:
         names = "AZURE_OPENAI_ENDPOINT and AZURE_OPENAI_DEPLOYMENT" if azure else "OPENAI_BASE_URL and OPENAI_MODEL"
         mend = f"Check {names}; for a server without the Responses API, set TOOLLOOP_API=chat."
-        return RunFailed("model_not_found", f"The model server answered {status}. {mend} {detail}")
+        return RunFailed("model_not_found", f"The model server answered {status}. {listed or mend} {detail}")
     if "reasoning_effort" in detail:
         mend = 'Set TOOLLOOP_API=responses, or set or remove "reasoning_effort": "none" in TOOLLOOP_MODEL_OPTIONS.'
     elif _names_option(detail, target):
-        mend = "Change TOOLLOOP_MODEL_OPTIONS."
+        mend = listed or "Change TOOLLOOP_MODEL_OPTIONS."
     else:
         return Rejected(detail, request)
     return RunFailed("model_rejected", f"The model server rejected the request: {detail} {mend}")

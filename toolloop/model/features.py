@@ -111,7 +111,7 @@ def _features(sent: dict[str, Any], replays: bool) -> Iterator[str]:
         STRICT_FIELD: bool(functions),
         OUTPUT_SCHEMAS: any("output_schema" in function for function in functions),
         ANSWER_FORMAT: bool(answer_format),
-        SYSTEM_ROLE: "messages" in sent,
+        SYSTEM_ROLE: True,
     }
     yield from (feature for feature in used if used[feature])
     if replays:

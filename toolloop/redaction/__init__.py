@@ -8,6 +8,9 @@ import logging
 import os
 import re
 import traceback
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 
 from toolloop.redaction import recognition
@@ -28,6 +31,7 @@ _LOOKS_SECRET = re.compile(
 
 # `cache` can run `_read_settings` on two threads at once, so the index that they fill is made outside it.
 _index = SecretIndex()
+_hidden: ContextVar[object] = ContextVar("hidden", default=None)
 
 
 def remember(secret: str) -> None:
@@ -59,10 +63,23 @@ def without_secrets(text: str) -> str:
 def redact(message: str) -> str:
     """Mask the app's secrets, and whatever else looks like one, in an error message."""
     guesses, short_passwords = _read_settings()
-    message = _masked(message, _index, guesses)
-    for password in short_passwords:
+    hidden, of_this_call = set(_texts(_hidden.get())), SecretIndex()
+    for text in hidden:
+        of_this_call.add(text)
+    message = _masked(message, _index, guesses, of_this_call)
+    for password in (*short_passwords, *_where_short(hidden)):
         message = password.sub(MASK, message)
     return _LOOKS_SECRET.sub(rf"\g<password>\g<key>\g<user>{MASK}", message)
+
+
+@contextmanager
+def hiding(values: object) -> Iterator[None]:
+    """Within the block, errors and logs also lose the texts and numbers in this JSON value."""
+    token = _hidden.set(values)
+    try:
+        yield
+    finally:
+        _hidden.reset(token)
 
 
 def log_exception(what: str, error: BaseException) -> None:
@@ -90,12 +107,24 @@ def _read_settings() -> tuple[SecretIndex, list[re.Pattern[str]]]:
     settings = [(name, value) for name, value in os.environ.items() if name not in ("PWD", "OLDPWD")]
     for text, sure in dict.fromkeys(found for setting in settings for found in recognition.candidates(*setting)):
         (_index if sure else guesses).add(text)
-        # A short password may as well be a word or a number of the data, so it is masked only where it stands alone.
-        if sure and 4 <= len(as_bytes(text)) < SHORTEST:
-            short_passwords.append(re.compile(rf"(?<!\w){re.escape(text)}(?!\w)"))
+        short_passwords += _where_short([text] * sure)
     return guesses, short_passwords
 
 
 def _secrets() -> SecretIndex:
     _read_settings()
     return _index
+
+
+def _where_short(secrets: Iterable[str]) -> list[re.Pattern[str]]:
+    """A short secret may as well be a word or a number of the data, so it is masked only where it stands alone."""
+    short = [secret for secret in secrets if 4 <= len(as_bytes(secret)) < SHORTEST]
+    return [re.compile(rf"(?<!\w){re.escape(secret)}(?!\w)") for secret in short]
+
+
+def _texts(value: object) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from _texts(part)
+    elif not isinstance(value, bool | None):
+        yield str(value)

@@ -3,32 +3,58 @@
 import secrets
 import time
 from contextlib import aclosing
+from typing import NamedTuple
 
 from toolloop import limits
 from toolloop.callers import Caller
 from toolloop.errors import Refusal
 from toolloop.journal.attempt import Attempt, Conversation, Journal
-from toolloop.journal.entries import Admission, Callback, End, Erased, Fingerprint, Head, Request, SearchStart
+from toolloop.journal.entries import Admission, Callback, End, Erased, Fingerprint, Head, Lineage, Request, SearchStart
 from toolloop.journal.store import Cell, changes
 
 _UNLINK_SECONDS = 5
 
 
+class Found(NamedTuple):
+    """A conversation that exists."""
+
+    head: Head
+    last_number: int
+    # Its latest attempt, unless there is none yet.
+    last: Attempt | None
+
+
+async def look_up(journal: Journal, caller: Caller, conversation_id: str) -> Found | None:
+    if (head := await journal.head(caller, conversation_id).read()) is None:
+        return None
+    number = await (conversation := Conversation(journal, head.uid)).last_number()
+    return Found(head, number, await conversation.attempt(number) if number else None)
+
+
 async def admit(
-    journal: Journal, request: Request, caller: Caller, named: bool, fingerprint: str, callback_url: str
+    journal: Journal,
+    request: Request,
+    caller: Caller,
+    *,
+    named: bool = False,
+    found: Found | None = None,
+    fingerprint: str = "",
+    callback_url: str = "",
 ) -> tuple[Attempt, bool]:
     """The request's run, and whether this call created it.
 
-    `named`: the caller gave the conversation's id. `fingerprint` is the same for each repeat of a keyed request.
+    `named`: the caller gave the conversation's id, and `found` is what `look_up` made of that. `fingerprint` is the
+    same for each repeat of a keyed request.
     """
     cell, own = journal.head(caller, request.conversation_id), Fingerprint(digest=fingerprint)
     while True:
         if request.key_digest and await journal.fingerprints[request.key_digest].claim(own) != own:
             raise Refusal("idempotency_conflict", "idempotency_key was already used for a different request.")
         fresh = Head(uid=secrets.token_hex(12))
-        head = (named and await cell.read()) or await cell.claim(fresh)
+        head = found.head if found else await cell.claim(fresh)
         conversation = Conversation(journal, head.uid)
-        start = await conversation.last_number() + 1 if named and head is not fresh else 1
+        last = found.last_number if found else await conversation.last_number() if named and head is not fresh else 0
+        start, found = last + 1, None
         attempt = await _take_number(conversation, start, request, caller, named)
         created = attempt is not None and attempt.request is request
         # Erasure removes the head and then lists the attempts, so either it finds this one or this finds no head.
@@ -42,17 +68,27 @@ async def admit(
     return attempt if created else await attempt.latest(), created
 
 
-async def readmit(attempt: Attempt, end: End, caller: Caller) -> Attempt:
+async def readmit(attempt: Attempt, end: End, caller: Caller, lineage: Lineage | None = None) -> Attempt:
     """A new attempt at a failed or cancelled run. It competes for the next number with any new message."""
     # The new attempt reads the last step again, and so plans the calls that this step left undone.
     first_step = max(end.steps - 1, 0)
-    admission = Admission(turn=attempt.turn, caller=caller, at=time.time(), first_step=first_step, spent=end.usage)
+    admission = Admission(
+        turn=attempt.turn, caller=caller, at=time.time(), first_step=first_step, spent=end.usage, lineage=lineage
+    )
     standing = await _claim(attempt.conversation, attempt.number + 1, admission)
     if standing.closes_conversation:
         raise Refusal("not_found", "There is no such run: its conversation has expired.")
     if standing.turn != attempt.turn:
         raise Refusal("superseded", "This run cannot be resumed: its conversation has a later turn.")
-    return Attempt(attempt.conversation, attempt.number + 1, standing, attempt.request)
+    return Attempt(attempt.conversation, attempt.number + 1, standing, attempt.request, attempt.asked_at)
+
+
+async def admit_child(parent: Attempt, call: str, request: Request, lineage: Lineage) -> Attempt:
+    """The run of the sub-agent that a call starts. Every delivery of the call gets the same one."""
+    conversation = parent.conversation_of(call)
+    admission = Admission(turn=1, caller=parent.caller, at=time.time(), request=request, lineage=lineage)
+    standing = await conversation.admissions[1].claim(admission)
+    return Attempt(conversation, 1, standing, standing.request or request, standing.at)
 
 
 async def close(conversation: Conversation, number: int) -> bool:
@@ -110,7 +146,7 @@ async def _take_number(
         if standing.closes_conversation:
             return None
         if (found := standing.request) and (found is request or found.key_digest == request.key_digest != ""):
-            return Attempt(conversation, number, standing, found)
+            return Attempt(conversation, number, standing, found, standing.at)
         number += 1
 
 

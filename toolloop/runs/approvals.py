@@ -1,12 +1,14 @@
 """Approvals. Each is for one call of one step, and steps never change, so it covers those exact arguments once."""
 
+import asyncio
 import time
 
-from toolloop import telemetry
 from toolloop.callers import Caller
+from toolloop.concurrency import in_parallel
 from toolloop.errors import Refusal, ToolError
 from toolloop.journal.attempt import Attempt
 from toolloop.journal.entries import Approval, Decision
+from toolloop.runs import audit, ending, stops
 
 
 async def request(attempt: Attempt, approval_id: str, asked: Approval) -> Approval:
@@ -17,17 +19,21 @@ async def request(attempt: Attempt, approval_id: str, asked: Approval) -> Approv
 
 
 async def pending(attempt: Attempt) -> dict[str, Approval]:
-    asked = await attempt.approvals.listing()
+    """The run's own, and its sub-agents', whose ids begin with the call that started each: `0-0.1-2`."""
+    asked, children = await asyncio.gather(attempt.approvals.listing(), ending.running_children(attempt))
     undecided = sorted(asked.keys() - await attempt.decisions.listing()) if asked else []
     approvals = zip(undecided, await attempt.approvals.read_many(undecided), strict=True)
-    return {name: approval for name, approval in approvals if approval and approval.deadline > time.time()}
+    found = {name: approval for name, approval in approvals if approval and approval.deadline > time.time()}
+    for call, theirs in zip(children, await in_parallel(pending, list(children.values())), strict=True):
+        found |= {f"{call}.{name}": approval for name, approval in theirs.items()}
+    return found
 
 
 async def decide(attempt: Attempt, approval_id: str, approval: Approval, by: Caller, yes: bool, comment: str) -> None:
     if not by.holds(approval.role):
         raise Refusal("role_required", f"Deciding this approval needs the app role {approval.role}.")
     standing = await decision_on(attempt, approval_id, approval)
-    if standing is None and not await attempt.end.read():
+    if standing is None and not await stops.is_stopped(attempt):
         decision = Decision(status="approved" if yes else "denied", at=time.time(), comment=comment, by=by.id)
         if (standing := await _record(attempt, approval_id, approval, decision)) is decision:
             return
@@ -61,6 +67,6 @@ async def _record(attempt: Attempt, approval_id: str, approval: Approval, decisi
 
 
 def _audit(event: str, attempt: Attempt, approval_id: str, approval: Approval, outcome: str, **more: str) -> None:
-    subject = attempt.run_id, approval_id, attempt.caller.id, approval.tool, approval.called_from
+    subject = attempt, approval_id, approval.tool, approval.called_from
     waited = 0 if outcome == "pending" else round((time.time() - approval.at) * 1000)
-    telemetry.audit(event, *subject, outcome=outcome, milliseconds=waited, **more)
+    audit.record(event, *subject, outcome=outcome, milliseconds=waited, **more)

@@ -4,6 +4,7 @@ import asyncio
 
 from toolloop import jsontext
 from toolloop.concurrency import in_parallel
+from toolloop.contracts import DELEGATE
 from toolloop.journal.attempt import Attempt, call_id
 from toolloop.journal.entries import NOT_RUN, UNKNOWN_OUTCOME, Call, Result, Step
 from toolloop.runs import approvals
@@ -17,7 +18,7 @@ async def without_result(attempt: Attempt, number: int, index: int, step: Step) 
     started, approval, decision = await asyncio.gather(
         attempt.started[name].read(), attempt.approvals[name].read(), attempt.decisions[name].read()
     )
-    if started:
+    if started or await _was_handed_off(attempt, number, index, step):
         return UNKNOWN_OUTCOME
     if decision and (reason := approvals.refusal(decision)):
         return Result.failure(reason.code, reason.message)
@@ -37,3 +38,10 @@ async def of_step(attempt: Attempt, number: int, step: Step) -> list[tuple[Call,
 
     guarded = step.guarded or ()
     return await in_parallel(describe, [index for index, call in enumerate(step.calls) if call.name in guarded])
+
+
+async def _was_handed_off(attempt: Attempt, number: int, index: int, step: Step) -> bool:
+    name = call_id(number, index)
+    if attempt.request.client_tools and (asked := await attempt.inputs[number].read()) and name in asked.calls:
+        return True
+    return step.calls[index].name.startswith(DELEGATE) and await attempt.child(name) is not None

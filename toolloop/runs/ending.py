@@ -2,6 +2,8 @@
 
 import time
 
+from msgspec import structs
+
 from toolloop import jsontext, limits, redaction
 from toolloop.contracts import RUN_PROGRAM
 from toolloop.journal.attempt import Attempt, without_output
@@ -28,6 +30,10 @@ async def sum_up(attempt: Attempt, outcome: Outcome, count: int | None = None, *
     last = steps[-1]
     results = await attempt.read_results(len(steps) - 1, last, without_output, up_to_a_gap=at_a_glance)
     usage, latest = count_results(last, results)
+    # Sub-agents that have not reported yet have spent something too.
+    for name, child in (await attempt.children(len(steps) - 1, last)).items():
+        if results[int(name.partition("-")[2])] is None:
+            usage = usage.plus(**structs.asdict((await sum_up(child, outcome, at_a_glance=True)).usage))
     failed = [call for step in steps for call in step.failed_calls] + latest
     listed = failed[: limits.FAILED_CALLS]
     if more := max(usage.failed_calls, len(failed)) - len(listed):
@@ -47,9 +53,20 @@ def count_results(step: Step, results: list[Result | None]) -> tuple[Usage, list
     """The run's totals after the step's calls, and those of their failures that the run's list has room for."""
     named = [(call.name, result) for call, result in zip(step.calls, results, strict=True) if result]
     finished = [(RUN_PROGRAM, result) for result in step.finished.values()]
-    failed = [(name, result) for name, result in named + finished if result.code]
+    usage, failed = step.usage.plus(tool_calls=len(named)), list[FailedCall]()
     room = max(limits.FAILED_CALLS - step.usage.failed_calls, 0)
-    return step.usage.plus(tool_calls=len(named), failed_calls=len(failed)), [
-        FailedCall(tool=jsontext.clip(name, 80), code=result.code, message=result.message)
-        for name, result in failed[:room]
-    ]
+    own = [(name, result) for name, result in named + finished if result.code]
+    for _, result in named:
+        if result.usage:
+            usage = usage.plus(**structs.asdict(result.usage))
+            failed += [call for call in result.failed_calls if call.tool]
+    failed += [FailedCall(tool=jsontext.clip(name, 80), code=r.code, message=r.message) for name, r in own[:room]]
+    return usage.plus(failed_calls=len(own)), failed[:room]
+
+
+async def running_children(attempt: Attempt) -> dict[str, Attempt]:
+    """The run's sub-agents that have no end yet, by call id. They can only be of its last step."""
+    if attempt.request.delegates and (count := await attempt.step_count()):
+        children = await attempt.children(count - 1, await attempt.step(count - 1))
+        return {call: child for call, child in children.items() if not await child.end.read()}
+    return {}

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 
 import grpc
 from durabletask.client import AsyncTaskHubGrpcClient, OrchestrationState, OrchestrationStatus
 
+from toolloop.concurrency import in_parallel
 from toolloop.contracts import AWAIT_TURN, CALL_MODEL, CANCEL, CLOSE_RUN, ORCHESTRATOR, WAKE, Plan
 from toolloop.journal.attempt import Attempt, Journal
 from toolloop.journal.entries import End
@@ -36,11 +38,13 @@ async def reconcile(client: Client, attempt: Attempt) -> End | None:
 async def cancel(client: Client, attempt: Attempt) -> None:
     end = await attempt.end.read() or await ending.finish(attempt, ending.CANCELLED)
     if end.outcome.status == "cancelled":
-        await _signal(client, attempt, CANCEL)
+        await _signal(client, attempt.id, CANCEL)
+        # The end above has stopped them already. This ends their waits.
+        await in_parallel(partial(cancel, client), list((await ending.running_children(attempt)).values()))
 
 
-async def wake(client: Client, attempt: Attempt) -> None:
-    await _signal(client, attempt, WAKE)
+async def wake(client: Client, attempt_id: str) -> None:
+    await _signal(client, attempt_id, WAKE)
 
 
 async def close_abandoned(client: Client, journal: Journal) -> None:
@@ -69,9 +73,9 @@ async def _schedule(client: Client, instance_id: str, activity: str) -> None:
         await client.schedule_new_orchestration(ORCHESTRATOR, input=plan, instance_id=instance_id)
 
 
-async def _signal(client: Client, attempt: Attempt, event: str) -> None:
+async def _signal(client: Client, attempt_id: str, event: str) -> None:
     with unless_over():
-        await client.raise_orchestration_event(attempt.id, event)
+        await client.raise_orchestration_event(attempt_id, event)
 
 
 @contextmanager

@@ -6,19 +6,24 @@ from collections.abc import Coroutine
 from contextlib import aclosing
 from typing import Any
 
+from toolloop.concurrency import in_parallel
 from toolloop.errors import Stopped
 from toolloop.journal.attempt import Attempt
-from toolloop.journal.store import changes
+from toolloop.journal.store import Cell, changes
 
 # About one trip to storage: a read that has just come back knows as much as a new one would.
 _FRESH_SECONDS = 0.01
+
+
+async def is_stopped(attempt: Attempt) -> bool:
+    return any(await in_parallel(Cell.read, attempt.ends))
 
 
 class StopCheck:
     """One activity's watch on its attempt. Calls that start together share a read."""
 
     def __init__(self, attempt: Attempt) -> None:
-        self._end = attempt.end
+        self._ends = attempt.ends
         self._reading: asyncio.Future[None] | None = None
         self._read_at = float("-inf")
 
@@ -33,12 +38,12 @@ class StopCheck:
 
     async def read(self) -> None:
         """Ask storage now, for the checks that follow."""
-        await self._end.read()
+        await in_parallel(Cell.read, self._ends)
         self._read_at = time.monotonic()
 
     def check_here(self) -> None:
         """Raises Stopped if this worker has read or written the end. It never waits, so a call can follow at once."""
-        if self._end.cached:
+        if any(end.cached for end in self._ends):
             raise Stopped
 
     async def during[T](self, work: Coroutine[Any, Any, T]) -> T:
@@ -53,6 +58,6 @@ class StopCheck:
             await asyncio.gather(working, watching, return_exceptions=True)
 
     async def _watch(self) -> Any:
-        async with aclosing(changes([self._end], float("inf"))) as looks:
+        async with aclosing(changes(self._ends, float("inf"))) as looks:
             async for _ in looks:
                 await self.check()

@@ -70,6 +70,9 @@ class ToolCall:
     run_id: str
     caller: Caller
     app: App
+    # Who is asking, and the request's `context`. The model sees neither, so it cannot change them.
+    user: str = ""
+    context: Mapping[str, Any] = field(default_factory=dict, repr=False)
     # The tools that this run may use.
     tools: "Mapping[str, Tool]" = field(default_factory=dict)
     sources: list[tuple[str, str]] = field(default_factory=list)

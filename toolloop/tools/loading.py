@@ -18,7 +18,7 @@ from toolloop.tools.base import Tool
 from toolloop.tools.toolbox import reported
 
 # A name must do for a model, a Functions host and a Python program alike.
-_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
+NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
 
 
 def load(package: ModuleType | None, settings: Settings, functions: Iterable[str]) -> tuple[dict[str, Tool], list[str]]:
@@ -30,7 +30,7 @@ def load(package: ModuleType | None, settings: Settings, functions: Iterable[str
     taken, problems = {"host", *map(str.lower, functions)}, list(_import_files(package, settings))
 
     def add(tool: Tool, advice: str = "") -> None:
-        if not _NAME.fullmatch(tool.name):
+        if not NAME.fullmatch(tool.name):
             problems.append(f"The tool name {tool.name!r} must be a letter, then up to 63 letters, digits or _.")
         elif tool.name.lower() in taken:
             problems.append(f"The tool name {tool.name} is taken by another tool or function of the app.{advice}")

@@ -5,7 +5,7 @@ import asyncio
 import azure.functions as func
 
 from toolloop.api import console, description
-from toolloop.api.documents import HealthDocument, ToolDocument, ToolsDocument
+from toolloop.api.documents import AgentDocument, AgentsDocument, HealthDocument, ToolDocument, ToolsDocument
 from toolloop.api.http import Request, respond
 from toolloop.concurrency import set_up
 from toolloop.tools.base import Tool
@@ -17,6 +17,19 @@ async def list_tools(request: Request) -> func.HttpResponse:
     tools = toolbox.allowed(request.caller).values()
     described = await set_up(lambda: list(map(_describe, tools)))
     return respond(ToolsDocument(described, toolbox.problems, request.caller.id))
+
+
+async def list_named_agents(request: Request) -> func.HttpResponse:
+    runtime, caller = request.runtime, request.caller
+    roster = await runtime.roster()
+    agents = [
+        AgentDocument(
+            name, agent.title, agent.description, list(await runtime.offered(agent, caller)), agent.output_schema or {}
+        )
+        for name, agent in roster.agents.items()
+        if caller.holds(agent.role)
+    ]
+    return respond(AgentsDocument(agents, roster.problems))
 
 
 async def get_openapi(_: Request) -> func.HttpResponse:

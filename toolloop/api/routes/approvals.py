@@ -25,14 +25,19 @@ async def decide_approval(request: Request) -> func.HttpResponse:
         await approvals.decide(attempt, approval_id, approval, request.caller, decision.approved, decision.comment)
     finally:
         # A repeated request wakes the run too: the first may have crashed between recording the decision and this.
-        await orchestrations.wake(request.client, attempt)
+        await orchestrations.wake(request.client, attempt.id)
     return respond(await views.approval_document(attempt, approval_id, approval))
 
 
 async def _find(request: Request) -> tuple[Attempt, str, Approval]:
     """An approval exists for the run's owner, and for whoever holds its approver role."""
-    attempt, approval_id = await request.runtime.journal.run(request.path("run_id")), request.path("approval_id")
-    approval = attempt and re.fullmatch("[0-9-]{3,19}", approval_id) and await attempt.approvals[approval_id].read()
+    attempt, path = await request.runtime.journal.run(request.path("run_id")), request.path("approval_id")
+    if not re.fullmatch(r"([0-9-]{3,19}\.){0,9}[0-9-]{3,19}", path):
+        raise not_found("approval")
+    *calls, approval_id = path.split(".")
+    for call in calls:
+        attempt = attempt and await attempt.child(call)
+    approval = attempt and await attempt.approvals[approval_id].read()
     if not attempt or not approval:
         raise not_found("approval")
     if attempt.caller.owner != request.caller.owner and not (approval.role and request.caller.holds(approval.role)):

@@ -1,18 +1,20 @@
 """Starting, following, cancelling and resuming runs."""
 
 import hmac
+import re
 import time
 
 import azure.functions as func
+from msgspec import UNSET
 
 from toolloop import jsontext, limits
 from toolloop.api import asking, bodies, timeline, views
-from toolloop.api.documents import ResultQuery, RunRequest, StepsQuery, WaitRequest
+from toolloop.api.documents import CallResultRequest, ResultQuery, RunRequest, StepsQuery, WaitRequest
 from toolloop.api.http import Request, not_found, respond
 from toolloop.journal.attempt import Attempt
-from toolloop.runs import admission, orchestrations
+from toolloop.runs import admission, inputs, orchestrations
 
-_STATUS_CODES = {"completed": 200, "refused": 200, "failed": 422, "cancelled": 422}
+_STATUS_CODES = {"awaiting_input": 200, "completed": 200, "refused": 200, "failed": 422, "cancelled": 422}
 
 
 async def start_run(request: Request, detach: bool = False) -> func.HttpResponse:
@@ -61,8 +63,24 @@ async def resume_run(request: Request) -> func.HttpResponse:
     attempt, asked = await request.own_run(), request.body(WaitRequest)
     end = await orchestrations.reconcile(request.client, attempt)
     if end and not end.outcome.answered:
+        await asking.usable_agent(request.runtime, attempt.request.agent, request.caller)
         attempt = await admission.readmit(attempt, end, request.caller)
     return await _wait(request, attempt, asked)
+
+
+async def send_call_result(request: Request) -> func.HttpResponse:
+    """Answers as a wait does, so that a flow's next action has the next calls or the answer."""
+    attempt, name, sent = await request.own_run(), request.path("call_id"), request.body(CallResultRequest)
+    found = re.fullmatch("([0-9]{1,9})-[0-9]{1,9}", name)
+    if not (asked := found and await attempt.inputs[found[1]].read()) or name not in asked.calls:
+        raise not_found("call")
+    if sent.result not in (UNSET, None, "", {}) if sent.error else sent.result is UNSET:
+        raise bodies.invalid("Send either result or error.")
+    # A run whose orchestration has died could not act on the result, so it is ended first.
+    await orchestrations.reconcile(request.client, attempt)
+    await inputs.answer(attempt, name, asked, sent.result, sent.error)
+    await orchestrations.wake(request.client, attempt.id)
+    return await _wait(request, attempt, sent)
 
 
 def _read_run_request(request: Request) -> RunRequest:

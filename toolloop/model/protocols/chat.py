@@ -64,6 +64,7 @@ def read(body: Json) -> Reply:
         input_tokens=shapes.count(body, "usage", "prompt_tokens"),
         output_tokens=shapes.count(body, "usage", "completion_tokens"),
         cached_tokens=shapes.count(body, "usage", "prompt_tokens_details", "cached_tokens"),
+        cache_write_tokens=shapes.count(body, "usage", "prompt_tokens_details", "cache_write_tokens"),
     )
     call_ids: set[str] = set()
     for entry in said.get("tool_calls") or ():

@@ -46,6 +46,7 @@ def read(body: Json) -> Reply:
         input_tokens=shapes.count(body, "usage", "input_tokens"),
         output_tokens=shapes.count(body, "usage", "output_tokens"),
         cached_tokens=shapes.count(body, "usage", "input_tokens_details", "cached_tokens"),
+        cache_write_tokens=shapes.count(body, "usage", "input_tokens_details", "cache_write_tokens"),
     )
     if (status := body.get("status") or "completed") != "completed":
         reason = (body.get("incomplete_details") or {}).get("reason") or status

@@ -77,10 +77,11 @@ class Reply:
     input_tokens: int = 0
     output_tokens: int = 0
     cached_tokens: int = 0
+    cache_write_tokens: int = 0
 
     @property
     def usage(self) -> dict[str, int]:
-        tokens = ("input_tokens", "output_tokens", "cached_tokens")
+        tokens = ("input_tokens", "output_tokens", "cached_tokens", "cache_write_tokens")
         return {"model_requests": 1} | {name: getattr(self, name) for name in tokens}
 
 
