@@ -9,10 +9,11 @@ from collections.abc import AsyncIterator, Iterator
 from aiohttp import web
 
 from bench import model, questions
+from bench.limits import LIMITS
 from bench.model import Json
 from bench.questions import HOSTED_DEPLOYMENT
 
-_meter = {"requests": 0, "tokens": 0, "model_seconds": 0.0}
+_meter = {"requests": 0, "tokens": 0, "model_seconds": 0.0, "refusals": 0}
 _routes = web.RouteTableDef()
 
 
@@ -28,6 +29,10 @@ async def respond(request: web.Request) -> web.Response:
         message = f"Tool '{model.HOSTED_PROGRAMS}' is not supported with {body['model']}."
         error = {"message": message, "type": "invalid_request_error", "param": "tools", "code": None}
         return web.json_response({"error": error}, status=400)
+    accepted, headers = limit.admit() if (limit := LIMITS.get(body["model"])) else (True, {})
+    if not accepted:
+        _meter["refusals"] += 1
+        return web.json_response({"error": {"code": "429", "message": "Slow down."}}, status=429, headers=headers)
     if model.ENDLESS.encode() in data:
         return web.Response(body=_endless())
     reply = model.reply(body)
@@ -45,7 +50,7 @@ async def respond(request: web.Request) -> web.Response:
         text = "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events)
         response = web.Response(text=text, content_type="text/event-stream")
     else:
-        response = web.json_response(document)
+        response = web.json_response(document, headers=headers)
     _meter["tokens"] += tokens
     _meter["model_seconds"] += time.perf_counter() - started
     await asyncio.sleep(reply.delay_seconds)
