@@ -18,7 +18,7 @@ OPEN = {"get_health", "get_console", "get_result"}
 
 def every_route(app, headers, **values):
     """The status of each operation that names something, by operation."""
-    values = {"run_id": "r", "approval_id": "0-0", "conversation_id": "c", **values}
+    values = {"run_id": "r", "approval_id": "0-0", "call_id": "0-0", "conversation_id": "c", **values}
     return {
         name: app.http.request(
             operation.method,
@@ -233,6 +233,9 @@ def test_audit_records_and_spans_say_who_did_what_and_nothing_of_its_content(new
         "tool": "lookup",
         "called_from": "direct",
         "outcome": "ok",
+        "agent": "default",
+        "user": "someone",
+        "context": "",
     }
     exported = (app.folder / "spans").read_text()
     spans = {span["name"]: span["attributes"] for span in map(json.loads, exported.splitlines())}

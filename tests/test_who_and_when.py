@@ -78,10 +78,22 @@ def test_the_model_and_its_programs_have_the_same_time(each_app, model, zone):
     assert first.dates == [f"The next message was sent on {asked:%A %Y-%m-%d at %H:%M}, {zone} time."]
     assert second.results[0]["result"] == asked.isoformat()[:16]
     assert later.instructions == first.instructions and later.items[: len(second.items)] == second.items
-    assert later.dates[1].endswith("UTC time.")
+    assert later.dates[0] == first.dates[0] and later.dates[1].endswith("UTC time.")
 
 
-def test_a_server_that_takes_no_later_system_message_gets_the_time_with_the_users(new_app, model, api):
-    model.script(error(400, "System message must be at the beginning."), say("Yes."))
-    new_app(TOOLLOOP_API=api).ask("Today?")
-    assert not model.requests[1].dates and model.requests[1].questions[0].endswith("UTC time.)\nToday?")
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        error(500, "Jinja Exception: System message must be at the beginning."),
+        error(400, "Conversation roles must alternate user/assistant/user/assistant/..."),
+        error(400, "Unexpected role 'system' after role 'assistant'"),
+    ],
+    ids=["first", "alternate", "after"],
+)
+def test_a_server_that_takes_no_later_system_message_gets_the_time_with_the_users(new_app, model, api, refusal):
+    model.script(refusal, say("Yes."), say("Yes."))
+    app = new_app(TOOLLOOP_API=api)
+    for _ in range(2):
+        app.ask("Today?")
+        [question] = model.requests[-1].questions
+        assert not model.requests[-1].dates and question.endswith("UTC time.)\nToday?")

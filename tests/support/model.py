@@ -50,7 +50,11 @@ class Seen:
         self.body, self.headers, self.path, self.at = received.json, received.headers, received.path, received.at
         self.size = len(received.data)
         self.chat = received.path.endswith("/chat/completions")
-        self.items = self.body["messages"][1:] if self.chat else self.body["input"]
+        items = self.body["messages"][1:] if self.chat else self.body["input"]
+        items = items if isinstance(items, list) else []
+        # Each user's message follows a system message that says when it was sent.
+        self.dates = [item["content"] for item in items if item.get("role") == "system"]
+        self.items = [item for item in items if item.get("role") != "system"]
         self.instructions = self.body["messages"][0]["content"] if self.chat else self.body.get("instructions")
 
     @property
@@ -65,10 +69,6 @@ class Seen:
     @property
     def questions(self):
         return [item["content"] for item in self.items if item.get("role") == "user"]
-
-    @property
-    def dates(self):
-        return [item["content"] for item in self.items if item.get("role") == "system"]
 
     @property
     def results(self):

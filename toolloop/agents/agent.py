@@ -66,6 +66,8 @@ class Agent:
             instructions="\n\n".join(filter(None, instructions)),
             programs=request.programs if request.programs and self.allows_programs(request.programs) else self.programs,
             tools=tools if tools is None or self.tools is None else tools & self.tools,
+            # Nobody would see the approvals of a sub-agent that the file has gained since the run began.
+            subagents=self.subagents if request.delegates else {},
             output_schema=self.output_schema or request.output_schema,
         )
 

@@ -71,7 +71,7 @@ class _Request:
         if features.REPLAY in self.avoid or before.deployment not in ("", deployment.id):
             window = msgspec.structs.replace(window, plain_before=context.position)
         dropped = frozenset(name[1:] for name in self.avoid if name.startswith(features.FIELD))
-        system_role = features.SYSTEM_ROLE not in self.avoid
+        system_role = self.avoid.isdisjoint((features.SYSTEM_ROLE, features.LATER_SYSTEM))
         form = Form(deployment.protocol, _origin(deployment, menu), window.plain_before, dropped, system_role)
         encoded = [exchange.encoded(form) for exchange in context.exchanges]
         too_long = self.overflow or context.is_due(encoded, deployment.target.api)

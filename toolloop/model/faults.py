@@ -30,7 +30,9 @@ _PASSING = re.compile(
 )
 # The server blames the request under a 500.
 _LASTING = re.compile(
-    r"invalid_request|bad.?request|not.support|unsupported|requires --|programmatic_tool_calling", re.I
+    r"invalid_request|bad.?request|not.support|unsupported|requires --|programmatic_tool_calling"
+    r"|system message must|roles must alternate",
+    re.I,
 )
 _WAIT_IN_WORDS = re.compile(r"(?:retry after|(?:retry|try again) in) (\d+(?:\.\d+)?) ?(ms\b|s\b|second)", re.I)
 # Passing, beside those that any service uses: a conflict, too early, and a gateway's lack of capacity or patience.

@@ -13,6 +13,8 @@ SEARCH = "tool_search"
 OUTPUT_SCHEMAS = "output_schema"
 ANSWER_FORMAT = "response_format"
 SYSTEM_ROLE = "system_role"
+# A system message that is not the first message.
+LATER_SYSTEM = "later_system_message"
 STRICT = "strict"
 # The `strict` field itself, whether true or false.
 STRICT_FIELD = "strict_field"
@@ -43,6 +45,7 @@ _NAMES = {
     OUTPUT_SCHEMAS: r"output_schema",
     SEARCH: r"tool_search|defer_loading|tools\b.*namespace|namespace.*\btools\b",
     PROGRAMS: r"programmatic|allowed_callers",
+    LATER_SYSTEM: r"system.{0,40}\b(beginning|first|start|after)\b|(one|multiple) system|roles must alternate",
     SYSTEM_ROLE: r"\bsystem\b.{0,20}(role|message|prompt)|role\b.{0,40}\bsystem\b|developer instruction",
     ANSWER_FORMAT: r"response_format|json_schema|text\.format|structured output",
 }
@@ -83,7 +86,9 @@ def _remedies(complaint: str, in_use: set[str]) -> Iterator[Remedy]:
         yield Remedy(STRICT, False)
     for feature, pattern in _NAMES.items():
         if re.search(pattern, subject, re.I):
-            yield Remedy(feature, lacking and feature != REPLAY)
+            yield Remedy(feature, feature == LATER_SYSTEM or (lacking and feature != REPLAY))
+            if feature == SYSTEM_ROLE:
+                yield Remedy(LATER_SYSTEM, lacking)
             if feature == OUTPUT_SCHEMAS:
                 yield Remedy(PROGRAMS, False)
     yield from (Remedy(field, lacking) for field in EXTRAS if mentions(field))
@@ -111,7 +116,8 @@ def _features(sent: dict[str, Any], replays: bool) -> Iterator[str]:
         STRICT_FIELD: bool(functions),
         OUTPUT_SCHEMAS: any("output_schema" in function for function in functions),
         ANSWER_FORMAT: bool(answer_format),
-        SYSTEM_ROLE: True,
+        SYSTEM_ROLE: "messages" in sent,
+        LATER_SYSTEM: any(item.get("role") == "system" for item in sent.get("input") or sent["messages"][1:]),
     }
     yield from (feature for feature in used if used[feature])
     if replays:
