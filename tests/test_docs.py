@@ -9,9 +9,11 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.agents import write_agents
 from tests.support.app import ROOT, clean_environment
-from tests.support.model import call, say
+from tests.support.model import call, error, say
 from tests.support.server import eventually
+from toolloop.agents.files import Fields
 from toolloop.api.documents import RunDocument, RunRequest
 from toolloop.dev import init
 
@@ -49,6 +51,75 @@ def test_the_example_tools_work(new_app, model, backend, tmp_path):
     assert app.ask(return_on_approval=True)["approvals"][0]["arguments"] == '{"sku":"a","units":101}'
     found, missing, order = model.requests[-1].results
     assert (found, missing["error"]["code"], len(order["order_id"])) == ({"days": 10}, "unknown_supplier", 32)
+
+
+@pytest.fixture
+def agent_files(tmp_path):
+    """The files of docs/agents.md, where the command looks for them."""
+    (folder := tmp_path / "agents").mkdir()
+    names = ("planner", "default", "shortages", "lead")
+    for name, text in zip(names, blocks("docs/agents.md", "markdown"), strict=True):
+        (folder / f"{name}.agent.md").write_text(text)
+    return folder
+
+
+def run_command(block, folder):
+    _, *arguments = shlex.split(block.partition("uv run ")[2])
+    return run_python(folder, "-m", "toolloop.dev", *arguments)
+
+
+def curl(app, block):
+    words = shlex.split(block.replace("http://127.0.0.1:7071", app.url))
+    [url] = [word for word in words if word.startswith(app.url)]
+    return app.post(url, content=words[words.index("-d") + 1] if "-d" in words else None)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/ja/README.md"])
+def test_the_example_app_has_the_agent_that_the_page_asks(page, tmp_path):
+    [block] = [block for block in blocks(page, "sh") if "--agent" in block]
+    assert " available, " in run_command(block, tmp_path)
+
+
+def test_the_example_agent_answers(agent_files):
+    assert "11 spare" in run_command(blocks("docs/agents.md", "sh")[0], agent_files.parent)
+
+
+def test_the_example_agents_load_and_delegate(new_app, model, agent_files):
+    app = new_app(TOOLLOOP_AGENTS=agent_files, TOOLLOOP_TOOLS="")
+    listed = app.get("/agents").json()
+    tools = {agent["name"]: agent["tools"] for agent in listed["agents"]}
+    assert (listed["problems"], tools["default"], tools["lead"]) == ([], ["get_inventory"], ["delegate_planner"])
+    model.script(call("delegate_planner", task="Stock?"), say("42."), say("We have 42."))
+    assert app.ask(agent="lead")["answer"] == "We have 42." and model.requests[-1].results == [{"answer": "42."}]
+
+
+def test_the_example_schedule_reports_once(new_app, backend, agent_files):
+    app = new_app(TOOLLOOP_AGENTS=agent_files, OPENAI_MODEL="", REPORT_URL=backend.url)
+    for _ in range(2):
+        assert curl(app, blocks("docs/agents.md", "sh")[1]).is_success
+    run = eventually(lambda: backend.received)[0].json
+    assert "20 of 200 SKUs are short" in run["answer"]
+    assert re.fullmatch(r"schedule/shortages/[\d-]+T22:00:00Z", run["conversation_id"])
+    assert len(app.get("/conversations", params={"conversation_id": run["conversation_id"]}).json()["turns"]) == 1
+
+
+def test_the_caller_tool_example_is_answered(app, model):
+    ask, send = blocks("docs/http-api.md", "sh")
+    model.script(call("ask_person", question="Which SKU?"), call("get_inventory", sku="sku_123"), say("42."))
+    run = curl(app, ask).json()
+    assert json.loads(blocks("docs/http-api.md", "json")[1]).items() <= run.items()
+    assert curl(app, send.replace("RUN_ID", run["run_id"])).json()["answer"] == "42."
+    assert model.requests[1].results == [{"result": "sku_123"}]
+
+
+def test_the_example_deployments_fail_over_and_can_be_chosen(new_app, model, tmp_path):
+    listed = json.loads(blocks("docs/models.md", "json")[0])
+    listed[0]["endpoint"] = model.url
+    folder = write_agents(tmp_path, quick="model: fast")
+    app = new_app(TOOLLOOP_DEPLOYMENTS=json.dumps(listed), WEST_API_KEY="west", TOOLLOOP_AGENTS=folder)
+    model.script(error(503), say("Spare."), say("Fast."))
+    assert (app.ask()["answer"], app.ask(agent="quick")["answer"]) == ("Spare.", "Fast.")
+    assert [seen.body["model"] for seen in model.requests] == ["fake", "gpt-main", "gpt-mini"]
 
 
 def run_python(folder, *arguments, **settings):
@@ -132,6 +203,8 @@ def test_every_setting_and_field_is_documented():
     settings = set(re.findall(r'"(TOOLLOOP_[A-Z_]+)"', source)) - {"TOOLLOOP_JOURNAL_FOLDER"}
     assert settings == set(re.findall(r"`(TOOLLOOP_\w+)`", (ROOT / "docs" / "settings.md").read_text()))
     assert all(f"| `{name}` |" in (ROOT / "docs" / "http-api.md").read_text() for name in RunRequest.__struct_fields__)
+    fields = (ROOT / "docs" / "agents.md").read_text().partition("## Fields")[2].partition("###")[0]
+    assert all(f"`{name}`" in fields for name in Fields.__struct_fields__)
     assert tuple(json.loads(blocks("docs/http-api.md", "json")[0])) == RunDocument.__struct_fields__
 
 
