@@ -219,6 +219,7 @@ def test_a_file_for_microsofts_runtime_loads_and_names_what_is_unsupported(tmp_p
         ("---\nname: a\ntools:\n---\n", "line 3: tools has no value"),
         ("---\n- a\n---\n", "line 2: the fields must be"),
         ("---\nname: a\ntools: {only: [a]}\n---\n", "line 3: tools"),
+        ("---\ncallback_url: $UNSET\n---\n", "line 2: callback_url"),
         ("---\nmax_tokens: 0\n---\n", "line 2: max_tokens"),
         ("---\nmodel: gpt-x\n---\n", "line 2: model 'gpt-x' is not in TOOLLOOP_DEPLOYMENTS"),
         ("---\nmodel_options: {store: true}\n---\n", "line 2: model_options: it cannot set store"),
@@ -233,7 +234,7 @@ def test_a_file_for_microsofts_runtime_loads_and_names_what_is_unsupported(tmp_p
     ],
 )
 def test_a_bad_file_is_reported_and_spoils_only_itself(tmp_path, text, said):
-    load(tmp_path, "---\nprograms: off\n---\nFine.", "good")
+    load(tmp_path, "---\nprograms: off\ntools: get_a, post\n---\nFine.", "good")
     roster = load(tmp_path, text)
     assert list(roster.agents) == ["default", "good"] and said in roster.problems[0]
     with pytest.raises(SettingsError, match=r"one\.agent\.md"):
@@ -249,3 +250,20 @@ def test_the_example_ships_two_agents(shared_app):
     listed = shared_app(TOOLLOOP_AGENTS=ROOT / "agents").get("/agents").json()
     assert [agent["name"] for agent in listed["agents"]] == ["default", "research", "stock"], json.dumps(listed)
     assert listed["problems"] == []
+
+
+def test_a_schedules_run_belongs_to_those_who_hold_its_agents_role(new_app, model, backend, tmp_path):
+    timer = "trigger: {type: timer_trigger, args: {schedule: '0 0 1 1 *'}}\nrole: Buyer\ncallback_url: $REPORT_URL"
+    agents = write_agents(tmp_path, yearly=f"{timer}\ndescription: Uses $ERP_API_KEY.")
+    app = new_app(
+        TOOLLOOP_AGENTS=agents, REPORT_URL=backend.url, WEBSITE_AUTH_ENABLED="true", ERP_API_KEY="k3y-0f-the-erp"
+    )
+    model.script(call("place_order", units=1), say("Ordered."))
+    app.run_timer("schedule_yearly")
+    run, buyer = eventually(lambda: backend.received)[0].json, signed_in("ann", "Buyer", "Finance")
+    assert app.decide(run, headers=signed_in("bob", "Finance")).status_code == 404
+    assert app.post(f"/runs/{run['run_id']}/cancel", headers=buyer).is_success
+    assert app.post(f"/runs/{run['run_id']}/resume", json={}, headers=buyer).json()["approvals"]
+    assert app.decide(run, headers=signed_in("max", "Buyer")).is_success
+    assert app.finish(run, buyer)["answer"] == "Ordered." and "salaries" not in model.requests[-1].tools
+    assert "k3y" not in app.get("/agents", headers=buyer).text

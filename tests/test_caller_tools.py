@@ -14,7 +14,7 @@ TOOLS = [
         "description": "Ask the user.",
         "parameters": {"properties": {"question": {"type": "string"}}, "required": ["question"]},
     },
-    {"name": "ping"},
+    {"type": "function", "function": {"name": "ping", "strict": True}},
 ]
 ASK = call("ask_person", question="Which?")
 
@@ -34,7 +34,7 @@ def test_the_run_waits_for_each_result(each_app, model, backend):
         {"call_id": "0-2", "tool": "ping", "arguments": "{}"},
     ]
     assert send(each_app, run, result="The blue one.").json()["pending_calls"] == run["pending_calls"][1:]
-    done = send(each_app, run, 1, result="", error="It is down.").json()
+    done = send(each_app, run, 1, result="", error={"message": "It is down."}).json()
     assert (done["answer"], done["pending_calls"], done["usage"]["tool_calls"]) == ("Thanks.", [], 4)
     assert model.requests[1].results[:2] == [{"result": "The blue one."}, {"value": "a"}]
     assert [failed["code"] for failed in done["failed_calls"]] == ["caller_error", "invalid_arguments"]

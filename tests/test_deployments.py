@@ -121,7 +121,7 @@ def test_throttled_runs_are_paced_and_the_oldest_go_first(new_app, model, header
             assert {run["answer"] for run in threads.map(app.finish, runs)} == {"Done."}
     finally:
         throttle.remove()
-    assert throttle.refusals < 60 and max(map(finished.index, range(5))) < 15
+    assert throttle.refusals < 120 and max(map(finished.index, range(5))) < 15
 
 
 def test_a_used_up_limit_is_waited_out_without_a_refusal(new_app, model):

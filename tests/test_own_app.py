@@ -14,6 +14,7 @@ from tests.support.server import Http, eventually
 from tests.test_docs import blocks
 from toolloop import Caller, ToolCall, ToolError, template, testing, tool, web
 from toolloop.dev import init
+from toolloop.errors import Failure
 
 
 def test_the_wheel_carries_the_files_that_init_writes():
@@ -44,6 +45,15 @@ def test_an_upgrade_replaces_what_the_user_left_alone_and_nothing_else(tmp_path,
     assert [note.split()[2] for note in notes if note.startswith("Kept")] == ["host.json."]
     [wheel] = (app / "vendor").iterdir()
     assert (app / "requirements.txt").read_text() == f"requests==2\n./vendor/{wheel.name}\ntoolloop-extras\n"
+
+
+@pytest.mark.parametrize("file", ["toolloop/__init__.py", "vendor/toolloop-0.10.0-py3-none-any.whl"])
+def test_a_fork_or_a_newer_app_is_left_alone(tmp_path, file):
+    (tmp_path / file).parent.mkdir()
+    (tmp_path / file).touch()
+    with pytest.raises(Failure):
+        init.write_app(tmp_path)
+    assert [path for path in tmp_path.rglob("*") if path.is_file()] == [tmp_path / file]
 
 
 def test_a_tool_in_activities_is_used_without_an_app(tmp_path, model):

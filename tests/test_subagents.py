@@ -1,6 +1,7 @@
 """Sub-agents: durable child runs."""
 
 import threading
+import time
 
 import pytest
 
@@ -19,6 +20,7 @@ def folder(tmp_path_factory):
         tmp_path_factory.mktemp("agents"),
         boss="tools: false\nmax_rounds: 13\nsubagents: [{agent: clerk, when: For lookups.}, {agent: payroll}]",
         clerk="subagents: [{agent: boss}, {agent: clerk}, {agent: runner}]",
+        hasty="timeout: 2\nsubagents: [{agent: runner}]",
         runner="name: Runner",
         payroll="role: Finance",
         crowd="max_rounds: 100\nprograms: local\nsubagents: [{agent: runner}]",
@@ -139,3 +141,12 @@ def test_a_kill_inside_a_sub_agent_repeats_no_finished_call(new_app, model, back
     app.start()
     assert app.finish(run)["answer"] == "{'answer': 'Both done.'}"
     assert [request.path for request in backend.received].count("/send_mail") == 1
+
+
+def test_nothing_starts_after_the_parents_timeout(app, model, backend):
+    model.script(call("delegate_runner", task="Order."), call("place_order", units=1))
+    run = app.ask(agent="hasty", programs="off", return_on_approval=True)
+    time.sleep(2)
+    app.decide(run)
+    assert app.finish(run)["error"]["code"] == "timeout" and not backend.received
+    assert not {"run_program", "programmatic_tool_calling"} & model.requests[1].tools.keys()

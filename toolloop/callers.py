@@ -31,6 +31,11 @@ class Caller(msgspec.Struct, frozen=True, omit_defaults=True):
     def holds(self, role: str) -> bool:
         return not role or role in self.roles
 
+    def may_manage(self, owner: "Caller") -> bool:
+        """Whether a run of `owner` is this caller's too. A schedule's is, for those who hold its agent's role."""
+        is_schedule = not owner.id and bool(owner.roles)
+        return self.owner == owner.owner or (is_schedule and all(map(self.holds, owner.roles)))
+
     def user(self, claimed: str) -> str:
         """Who is asking. A key holder or an application may vouch for someone; a person is always themselves."""
         return claimed if self.is_app or not self.id else self.name or self.id

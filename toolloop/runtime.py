@@ -1,5 +1,6 @@
 """The running app: its settings, and the connections and caches that every run shares. Built once, and passed in."""
 
+import time
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, cast
@@ -83,11 +84,16 @@ class Runtime:
         return self.pools, self.shares_cache, self.toolbox.searches({}), list(map(self.settings.number, NUMBERS))
 
     async def agent(self, attempt: Attempt) -> Agent:
-        """The run's agent, as its file now stands and as the request has narrowed it."""
+        """The run's agent, as its file now stands and as the request has narrowed it.
+
+        Raises RunFailed where the run may no longer use it.
+        """
         if (agent := (await self.roster()).find(attempt.request.agent)) is None:
             raise SettingsError(f"The agent {attempt.request.agent} no longer has a file.")
         if not attempt.caller.holds(agent.role):
             raise RunFailed("role_required", f"The agent {agent.name} needs the app role {agent.role}.")
+        if (deadline := agent.deadline(attempt)) and time.time() > deadline:
+            raise RunFailed("timeout", "The run has taken longer than the timeout in its agent's file.")
         return agent.as_asked(attempt.request)
 
     async def tools(self, attempt: Attempt) -> dict[str, Tool]:

@@ -79,6 +79,11 @@ class Agent:
         now, before = usage.toward_budgets(), attempt.admission.spent.toward_budgets()
         return {name: self._limit(attempt, name) - now[name] + before[name] for name in BUDGETS}
 
+    def deadline(self, attempt: Attempt) -> float | None:
+        """After this, the attempt starts neither a model request nor a call."""
+        own = self.timeout and attempt.admission.at + self.timeout
+        return min(filter(None, (own, attempt.lineage.deadline if attempt.lineage else None)), default=None)
+
     def out_of(self, attempt: Attempt, budget: str) -> RunFailed:
         limit, setting = self._limit(attempt, budget), f"TOOLLOOP_{budget.upper()}"
         source = f"{budget} in {self.file}, or {setting}" if self.file else setting

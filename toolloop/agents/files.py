@@ -111,6 +111,8 @@ def read(path: Path, settings: Settings) -> AgentFile:
         raise BadFile(lines[unknown[0]], f"{unknown[0]} is not a field. The fields are: {known}")
     # YAML reads `off` as false.
     given |= {"programs": "off"} if given.get("programs") is False else {}
+    if isinstance(tools := given.get("tools"), str) and tools.lower() not in ("true", "false"):
+        given["tools"] = tools.replace(",", " ").split()
     try:
         return AgentFile(name_of(path), msgspec.convert(given, Fields, strict=False), instructions, lines, unsupported)
     except msgspec.ValidationError as error:

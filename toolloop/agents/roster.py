@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from toolloop import clock, jsontext, redaction, schemas
+from toolloop import clock, jsontext, redaction, schemas, web
 from toolloop.agents import files
 from toolloop.agents.agent import BUDGETS, DEFAULT, Agent, slug
 from toolloop.agents.files import AgentFile, BadFile, Excluding
@@ -63,6 +63,8 @@ class Roster:
         if fields.model and fields.model not in self._models:
             known = ", ".join(self._models)
             raise BadFile(file.lines["model"], f"model {fields.model!r} is not in {target.LIST}. Use one of: {known}")
+        if fields.callback_url and not web.is_http(fields.callback_url):
+            raise BadFile(file.lines["callback_url"], "callback_url is not a URL, or names a setting that is empty")
         with _blaming(file, "model_options"):
             target.checked_options(fields.model_options, "it")
         with _blaming(file, "time_zone"):
@@ -76,8 +78,8 @@ class Roster:
             base,
             name=name,
             file=path.name,
-            title=fields.name or name,
-            description=fields.description,
+            title=redaction.without_secrets(fields.name) or name,
+            description=redaction.without_secrets(fields.description),
             instructions=redaction.without_secrets(file.instructions) or base.instructions,
             programs=fields.programs or base.programs,
             time_zone=time_zone,
@@ -89,7 +91,7 @@ class Roster:
             subagents=subagents,
             output_schema=_output_schema(file),
             role=fields.role,
-            message=fields.message or _SCHEDULED_MESSAGE,
+            message=redaction.without_secrets(fields.message) or _SCHEDULED_MESSAGE,
             callback_url=fields.callback_url,
         )
 
@@ -105,7 +107,9 @@ class Roster:
                 raise BadFile(file.lines["subagents"], f"there is no {entry.agent}{files.SUFFIX}")
             if (tool := DELEGATE + slug(self._by_slug[_key(entry.agent)])) in self._tools:
                 raise BadFile(file.lines["subagents"], f"the app has a tool of its own called {tool}")
-        return {self._by_slug[_key(entry.agent)]: entry.when for entry in file.fields.subagents}
+        return {
+            self._by_slug[_key(entry.agent)]: redaction.without_secrets(entry.when) for entry in file.fields.subagents
+        }
 
     def _notices(self, file: AgentFile) -> Iterator[tuple[int, str]]:
         """What a file asks for and does not get."""

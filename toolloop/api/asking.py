@@ -94,7 +94,7 @@ async def _check_narrows(runtime: Runtime, asked: RunRequest, agent: Agent, call
     if asked.programs == "hosted" and runtime.pools[agent.model].deployments[0].target.api != "responses":
         raise bodies.invalid("programs cannot be hosted while TOOLLOOP_API is chat.")
     if asked.programs and not agent.allows_programs(asked.programs):
-        raise bodies.invalid(f"programs: the agent {agent.name} allows only {agent.programs}, or off.")
+        raise bodies.invalid(f"programs: the agent {agent.name} has programs: {agent.programs} in its file.")
     if asked.output_schema and agent.output_schema not in (None, asked.output_schema):
         raise bodies.invalid(f"output_schema: the agent {agent.name} has a schema of its own.")
     offered = await runtime.offered(agent, caller) if asked.tools or asked.client_tools else {}
@@ -109,7 +109,8 @@ async def _check_narrows(runtime: Runtime, asked: RunRequest, agent: Agent, call
         taken.add(tool.name)
         bodies.check_schema(_NO_PARAMETERS | tool.parameters, f"client_tools: the parameters of {tool.name}")
     if unknown := set(asked.tools or ()).difference(offered, (tool.name for tool in asked.client_tools or ())):
-        raise bodies.invalid(f"tools: {jsontext.clip(min(unknown), 80)!r} is not offered; GET /api/tools lists them.")
+        listing = "GET /api/agents lists each agent's" if agent.file else "GET /api/tools lists them"
+        raise bodies.invalid(f"tools: {jsontext.clip(min(unknown), 80)!r} is not offered; {listing}.")
 
 
 def _fingerprint(asked: RunRequest) -> str:

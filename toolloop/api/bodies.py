@@ -74,11 +74,11 @@ def _untext(name: str, value: Any) -> Any:
         with suppress(ValueError):
             value = jsontext.loads(value)
     if name == "labels" and isinstance(value, dict):
-        return {
-            key: str(text) if type(text) in (int, float) else text for key, text in value.items() if text is not None
-        }
+        return {key: _as_text(text) for key, text in value.items() if text is not None}
     if name == "client_tools" and isinstance(value, list):
-        return [_as_meant(tool) if isinstance(tool, dict) else tool for tool in value]
+        return [_as_meant(_unwrapped(tool)) if isinstance(tool, dict) else tool for tool in value]
+    if name == "error" and isinstance(value, dict):
+        return jsontext.dumps(value)
     if not isinstance(value, str):
         return str(value) if name in _TEXT and type(value) in (int, float) else value
     if name == "tools":
@@ -86,3 +86,13 @@ def _untext(name: str, value: Any) -> Any:
     if name in (*_FLAGS, "programs"):
         return value.strip().lower()
     return value if name in (*_TEXT, "result") else value.strip()
+
+
+def _as_text(value: Any) -> Any:
+    return jsontext.dumps(value) if isinstance(value, int | float) else value
+
+
+def _unwrapped(tool: Json) -> Json:
+    """A definition that was copied from one of OpenAI's two APIs is taken too."""
+    inner = tool["function"] if isinstance(tool.get("function"), dict) else tool
+    return {name: value for name, value in inner.items() if name != "strict" and (name, value) != ("type", "function")}

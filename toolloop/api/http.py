@@ -48,7 +48,7 @@ class Request:
 
     async def own_run(self) -> Attempt:
         attempt = await self.runtime.journal.run(self.path("run_id"))
-        if attempt is None or attempt.caller.owner != self.caller.owner:
+        if attempt is None or not self.caller.may_manage(attempt.caller):
             raise not_found("run")
         return attempt
 

@@ -27,6 +27,13 @@ def write_app(folder: Path) -> list[str]:
     """Returns what to tell the user. A file that the user has written, changed or deleted is left as it is."""
     if folder.resolve() == template.FOLDER.resolve():
         raise Failure("not_written", "This folder is the example app itself. Name another, such as ../my-app.")
+    if (folder / "toolloop" / "__init__.py").exists():
+        advice = "Name a new folder, and copy your tools into its activities/."
+        raise Failure("not_written", f"This folder has toolloop's source, which would hide the library. {advice}")
+    for wheel_file in folder.glob("vendor/toolloop-*.whl"):
+        if _numbers(theirs := wheel_file.name.split("-")[1]) > _numbers(distribution("toolloop").version):
+            advice = "Install its requirements.txt; or, to go back, delete the wheel in vendor/ first."
+            raise Failure("not_written", f"This app is on toolloop {theirs}, which is newer than this. {advice}")
     try:
         record = folder / RECORD
         before: dict[str, str] = json.loads(record.read_bytes()) if record.exists() else {}
@@ -97,3 +104,7 @@ def _files(root: Path, *names: str) -> Iterator[tuple[str, bytes]]:
 def _hash(data: bytes) -> str:
     # Git on Windows changes line endings, which is no change by the user.
     return hashlib.sha256(data.replace(b"\r\n", b"\n")).hexdigest()[:16]
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)[:3]]

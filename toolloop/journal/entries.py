@@ -123,6 +123,8 @@ class Lineage(Entry, frozen=True):
     root_began: float
     # This run's share of its parent's budgets, by their names, such as max_rounds.
     budgets: dict[str, int]
+    # When the first timeout of those runs' agents is over.
+    deadline: float | None = None
 
 
 class Admission(Entry, frozen=True):

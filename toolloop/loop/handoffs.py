@@ -108,6 +108,7 @@ async def _child(runtime: Runtime, parent: Attempt, number: int, step: Step, ind
         # For a sub-agent, this means that its approvals go to the callback of the run that the caller started.
         return_on_approval=asked.return_on_approval and bool(asked.has_callback or parent.lineage),
         agent=tool.agent,
+        programs="off" if asked.programs == "off" else "",
         user=asked.user,
         context=asked.context,
         time_zone=asked.time_zone,
@@ -118,7 +119,8 @@ async def _child(runtime: Runtime, parent: Attempt, number: int, step: Step, ind
 
 async def _lineage(runtime: Runtime, parent: Attempt, step: Step, call: str) -> Lineage:
     """What is left of each budget is shared evenly between the step's sub-agents and their parent."""
-    left = (await runtime.agent(parent)).left(parent, step.usage.plus(tool_calls=len(step.tool_calls)))
+    agent = await runtime.agent(parent)
+    left = agent.left(parent, step.usage.plus(tool_calls=len(step.tool_calls)))
     shares = min(len(delegations(step)), limits.SUBAGENTS_PER_STEP) + 1
     above = parent.lineage or Lineage(
         attempts=[], agents=[], calls=[], root_run=parent.run_id, root_began=parent.asked_at, budgets={}
@@ -129,6 +131,7 @@ async def _lineage(runtime: Runtime, parent: Attempt, step: Step, call: str) -> 
         agents=[*above.agents, parent.request.agent],
         calls=[*above.calls, call],
         budgets={name: max(amount, 0) // shares for name, amount in left.items()},
+        deadline=agent.deadline(parent),
     )
 
 

@@ -1,7 +1,6 @@
 """A model step: show the model the conversation and its tools, adapting to what the deployment takes."""
 
 import logging
-import time
 from dataclasses import dataclass
 
 import msgspec
@@ -12,7 +11,7 @@ from toolloop.context import citations, compaction, prompt, transcript
 from toolloop.context.compaction import Compaction, Summary
 from toolloop.context.exchanges import Exchange, Form
 from toolloop.context.menu import Menu
-from toolloop.errors import RunFailed, SettingsError
+from toolloop.errors import SettingsError
 from toolloop.journal.attempt import digest
 from toolloop.journal.entries import MESSAGE, Window
 from toolloop.loop.records import NextStep, Replied
@@ -167,8 +166,6 @@ def _check_budgets(step: NextStep) -> None:
     for budget in ("max_rounds", "max_tokens", "max_program_resumes"):
         if left[budget] <= 0:
             raise agent.out_of(attempt, budget)
-    if 0 < agent.timeout < time.time() - attempt.admission.at:
-        raise RunFailed("timeout", f"The run reached its limit of {agent.timeout:g} seconds (timeout in {agent.file}).")
 
 
 async def _menu(step: NextStep, deployment: Deployment, exchanges: list[Exchange], avoid: frozenset[str]) -> Menu:

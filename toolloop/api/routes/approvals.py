@@ -40,6 +40,6 @@ async def _find(request: Request) -> tuple[Attempt, str, Approval]:
     approval = attempt and await attempt.approvals[approval_id].read()
     if not attempt or not approval:
         raise not_found("approval")
-    if attempt.caller.owner != request.caller.owner and not (approval.role and request.caller.holds(approval.role)):
+    if not request.caller.may_manage(attempt.caller) and not (approval.role and request.caller.holds(approval.role)):
         raise not_found("approval")
     return attempt, approval_id, approval

@@ -63,8 +63,10 @@ async def resume_run(request: Request) -> func.HttpResponse:
     attempt, asked = await request.own_run(), request.body(WaitRequest)
     end = await orchestrations.reconcile(request.client, attempt)
     if end and not end.outcome.answered:
-        await asking.usable_agent(request.runtime, attempt.request.agent, request.caller)
-        attempt = await admission.readmit(attempt, end, request.caller)
+        # A signed-in owner's roles are read afresh. A schedule's run stays the schedule's.
+        caller = request.caller if attempt.caller.id else attempt.caller
+        await asking.usable_agent(request.runtime, attempt.request.agent, caller)
+        attempt = await admission.readmit(attempt, end, caller)
     return await _wait(request, attempt, asked)
 
 
