@@ -30,6 +30,7 @@ _SCHEMAS = "#/components/schemas/"
 _PATH_SCHEMAS: dict[str, Json] = {
     "run_id": {"title": "Run ID", "description": "From the run document."},
     "approval_id": {"title": "Approval ID", "description": "From the run's approvals."},
+    "call_id": {"title": "Call ID", "description": "From the run's pending calls."},
     "conversation_id": {"title": "Conversation ID", "description": "As the run document gives it."},
 }
 
