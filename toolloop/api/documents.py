@@ -27,9 +27,7 @@ Code = Annotated[str, Meta(title="Error code", description="A stable name for th
 Message = Annotated[str, Meta(title="Error message", description="The cause, and what to change.")]
 Limit = Annotated[int, Meta(title="Limit", description="The most turns to give. 0: all.", ge=0, le=2**31 - 1)]
 Cursor = Annotated[str, Meta(title="Cursor", description="Next, from the page before.", pattern="^([1-9][0-9]{0,8})?$")]
-
-
-AgentName = Annotated[str, Meta(title="Agent", description="The agent's name, as in its file's.", max_length=200)]
+AgentName = Annotated[str, Meta(title="Agent", description="The NAME of agents/NAME.agent.md.", max_length=200)]
 User = Annotated[Id, Meta(title="User", description="Who is asking. A signed-in person is always themselves.")]
 Label = Annotated[str, Meta(max_length=limits.LABEL_CHARS)]
 Labels = Annotated[
@@ -128,6 +126,10 @@ class ConversationQuery(Struct, kw_only=True):
 class TranscriptQuery(ConversationQuery, kw_only=True):
     limit: Limit = 0
     cursor: Cursor = ""
+
+
+class AgentQuery(Struct, kw_only=True):
+    agent: AgentName = ""
 
 
 class Error(Struct):
@@ -288,6 +290,12 @@ class AgentDocument(Struct):
 class AgentsDocument(Struct):
     agents: Annotated[list[AgentDocument], Meta(title="Agents", description="The agents that this caller may use.")]
     problems: Annotated[list[str], Meta(title="Problems", description="What is wrong in the agents' files.")]
+
+
+class AgentSchemaDocument(Struct):
+    schema: Annotated[
+        dict[str, Any], Meta(title="Schema", description="The agent's output, as Power Automate's designer takes it.")
+    ]
 
 
 class HealthDocument(Struct):

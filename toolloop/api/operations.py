@@ -30,6 +30,7 @@ _READ: Responses = {200: d.RunDocument}
 _WAITED: Responses = dict.fromkeys((200, 202, 422), d.RunDocument)
 _TURNS: Responses = {200: d.ConversationDocument}
 _ERASED: Responses = {200: d.DeletedDocument}
+_SCHEMA: Responses = {200: d.AgentSchemaDocument}
 
 _ALL = (
     Operation("start_run", "POST", "runs", "Ask a question", _WAITED | {201: d.RunDocument}, d.RunRequest),
@@ -50,6 +51,7 @@ _ALL = (
     Operation("delete_conversation_by_query", "DELETE", _BY_QUERY, "Erase by ID", _ERASED, query=d.ConversationQuery),
     Operation("list_tools", "GET", "tools", "List the tools offered to this caller", {200: d.ToolsDocument}),
     Operation("list_named_agents", "GET", "agents", "List the agents for this caller", {200: d.AgentsDocument}),
+    Operation("get_agent_output_schema", "GET", "agent-schema", "Type an agent's output", _SCHEMA, query=d.AgentQuery),
     Operation("get_openapi", "GET", "openapi.json", "Read this description", {200: None}),
     Operation("get_health", "GET", "health", "Check that the app is up", {200: d.HealthDocument}, open=True),
     Operation("get_console", "GET", "console", "Open the web console", {200: None}, open=True),

@@ -4,8 +4,17 @@ import asyncio
 
 import azure.functions as func
 
-from toolloop.api import console, description
-from toolloop.api.documents import AgentDocument, AgentsDocument, HealthDocument, ToolDocument, ToolsDocument
+from toolloop.agents.agent import DEFAULT
+from toolloop.api import asking, console, description, designer
+from toolloop.api.documents import (
+    AgentDocument,
+    AgentQuery,
+    AgentSchemaDocument,
+    AgentsDocument,
+    HealthDocument,
+    ToolDocument,
+    ToolsDocument,
+)
 from toolloop.api.http import Request, respond
 from toolloop.concurrency import set_up
 from toolloop.tools.base import Tool
@@ -30,6 +39,16 @@ async def list_named_agents(request: Request) -> func.HttpResponse:
         if caller.holds(agent.role)
     ]
     return respond(AgentsDocument(agents, roster.problems))
+
+
+async def get_agent_output_schema(request: Request) -> func.HttpResponse:
+    if name := request.query(AgentQuery).agent:
+        schema = (await asking.usable_agent(request.runtime, name, request.caller)).output_schema
+    else:
+        # The designer also asks before an agent is chosen, so a default agent that is out of reach is no error.
+        default = (await request.runtime.roster()).agents.get(DEFAULT)
+        schema = default.output_schema if default and request.caller.holds(default.role) else None
+    return respond(AgentSchemaDocument(await asyncio.to_thread(designer.output_schema, schema or {})))
 
 
 async def get_openapi(_: Request) -> func.HttpResponse:
