@@ -10,6 +10,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
+from uuid import UUID
 
 from toolloop.dev import environment
 from toolloop.errors import Failure
@@ -67,6 +68,11 @@ def _parser() -> argparse.ArgumentParser:
     connector = commands.add_parser("connector", help="write the Power Platform connector for an app")
     connector.add_argument("host", help="such as your-app.azurewebsites.net")
     connector.add_argument("--out", type=Path, metavar="FILE", help="write it here in UTF-8; default: print it")
+    connector.add_argument("--properties", type=Path, metavar="FILE", help="also write apiProperties.json here")
+    entra = connector.add_argument_group("for an app with sign-in")
+    entra.add_argument("--sign-in", type=UUID, metavar="CLIENT_ID", help="the app's signInClientId")
+    entra.add_argument("--tenant", type=UUID, metavar="TENANT_ID", help="the directory of that registration")
+    entra.add_argument("--client-id", type=UUID, metavar="ID", help="the connector's registration; default: the app's")
     connector.set_defaults(command=_connector)
     return parser
 
@@ -115,13 +121,25 @@ async def _doctor(_: argparse.Namespace) -> int:
 
 async def _connector(arguments: argparse.Namespace) -> int:
     from toolloop.dev.connector import definition
+    from toolloop.dev.connector_access import SignIn, properties
 
-    text = json.dumps(definition(arguments.host), indent=2)
-    if arguments.out is None:
-        print(text)
-        return 0
-    try:
-        arguments.out.write_bytes(f"{text}\n".encode())
-    except OSError as error:
-        raise Failure("not_written", f"{arguments.out} cannot be written: {error.strerror}.") from None
+    sign_in = None
+    if arguments.sign_in or arguments.tenant or arguments.client_id:
+        if not (arguments.sign_in and arguments.tenant and arguments.properties):
+            raise Failure("invalid_options", "A connector that signs in needs --sign-in, --tenant and --properties.")
+        sign_in = SignIn(str(arguments.tenant), str(arguments.sign_in), str(arguments.client_id or arguments.sign_in))
+    _write_json(definition(arguments.host, sign_in), arguments.out)
+    if arguments.properties:
+        _write_json(properties(sign_in), arguments.properties)
     return 0
+
+
+def _write_json(document: object, path: Path | None) -> None:
+    text = json.dumps(document, indent=2)
+    if path is None:
+        print(text)
+        return
+    try:
+        path.write_bytes(f"{text}\n".encode())
+    except OSError as error:
+        raise Failure("not_written", f"{path} cannot be written: {error.strerror}.") from None

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from toolloop.api import description
+from toolloop.api.documents import RunDocument
 from toolloop.api.operations import OPERATIONS, Operation
+from toolloop.dev.connector_access import SignIn, security
 from toolloop.jsontext import Json
 
 
@@ -24,25 +26,63 @@ _ACTIONS = (
     _Action("wait_for_run", "Wait for run", "Wait for a run's answer. Fails if the run fails or is cancelled."),
     _Action("get_run", "Get run", "Read a run as it stands now, whatever its status."),
     _Action("decide_approval", "Decide approval", "Approve or deny a tool call that a run is waiting on."),
+    _Action("send_call_result", "Send call result", "Answer a call of one of your tools, and wait as Ask does."),
     _Action("cancel_run", "Cancel", "Stop a run."),
     _Action("resume_run", "Resume", "Continue a failed or cancelled run and wait for the answer."),
     _Action("get_conversation_by_query", "Get conversation", "Read the messages and answers of a conversation."),
     _Action("delete_conversation_by_query", "Delete conversation", "Erase a conversation and its runs."),
+    _Action("list_named_agents", "List agents", "List the agents that this connection may use."),
+    _Action("get_agent_output_schema", "Get agent schema", "Give the designer an agent's outputs.", "internal"),
     # The connector gateway passes on only declared paths, and a 202 sends the flow to this one.
     _Action("get_result", "Get result", "Poll a run on behalf of an action that waits.", "internal"),
 )
-# The designer has no good editor for a list or a free-form object, so the API takes these as text too.
+# The designer has no good editor for a list of names or a free-form object, so the API takes these as text too.
 _TEXT_FIELDS = {
     "tools": "Offer only these tools: their names, separated by commas.",
     "output_schema": "JSON Schema of a structured answer, as text. The answer is then in Output.",
+    "context": 'A JSON object for tools, as text, such as {"plant": "P1"}. The model never sees it.',
+    "labels": 'Names and texts of your own, as a JSON object in text, such as {"team": "sales"}.',
+    "parameters": "JSON Schema of the tool's arguments, as text. Empty: it takes none.",
+    "result": "What the call gave: text, or JSON as text. Leave it empty if you give Error.",
 }
-_PROMINENT_FIELDS = {"conversation_id", "comment"}
+_PROMINENT_FIELDS = {"conversation_id", "comment", "agent", "result"}
+# Each extension has an older and a newer form, and Microsoft advises giving both.
+_AGENT_LIST = {
+    "x-ms-dynamic-values": {
+        "operationId": "ListAgents",
+        "value-collection": "agents",
+        "value-path": "name",
+        "value-title": "title",
+    },
+    "x-ms-dynamic-list": {
+        "operationId": "ListAgents",
+        "itemsPath": "agents",
+        "itemValuePath": "name",
+        "itemTitlePath": "title",
+    },
+}
+# The designer cannot tell a run's agent from its ID, so a maker names it again. The app does not read this.
+_AGENT_OF_RUN = {
+    "name": "agent",
+    "in": "query",
+    "required": False,
+    "type": "string",
+    "description": "The run's agent. It only makes the fields of Output appear as dynamic content.",
+    "x-ms-summary": "Agent",
+    "x-ms-visibility": "advanced",
+    **_AGENT_LIST,
+}
+# The actions that can give an answer, and the run document that each gives: see `_typed_run`.
+_TYPED_RUNS = {"start_run": "AskedRun"}
+_TYPED_RUNS |= dict.fromkeys(("wait_for_run", "get_run", "send_call_result", "resume_run"), "FollowedRun")
 _DEFINITIONS = "#/definitions/"
 
 
-def definition(host: str) -> Json:
+def definition(host: str, sign_in: SignIn | None = None) -> Json:
     """The connector's apiDefinition.swagger.json. `host` is the app's host name, or any URL of the app."""
-    schemas = description.schemas(_DEFINITIONS)
+    schemas = {name: _simplified(schema) for name, schema in description.schemas(_DEFINITIONS).items()}
+    run = schemas[RunDocument.__name__]
+    schemas |= {"AskedRun": _typed_run(run, "body/agent"), "FollowedRun": _typed_run(run, "agent")}
     paths: Json = {}
     for action in _ACTIONS:
         operation = OPERATIONS[action.operation]
@@ -56,17 +96,19 @@ def definition(host: str) -> Json:
         "schemes": ["https"],
         "consumes": ["application/json"],
         "produces": ["application/json"],
-        "securityDefinitions": {"api_key": description.KEY_SCHEME},
-        "security": [{"api_key": []}],
+        **security(sign_in),
         "paths": paths,
-        "definitions": {name: _simplified(schemas[name]) for name in sorted(_referenced(paths, schemas))},
+        "definitions": {name: schemas[name] for name in sorted(_referenced(paths, schemas))},
     }
 
 
 def _operation(action: _Action, operation: Operation, schemas: Json) -> Json:
     parameters = [_parameter(parameter) for parameter in description.parameters(operation)]
+    typed_run = _TYPED_RUNS.get(operation.name)
+    if typed_run == "FollowedRun":
+        parameters.append(_AGENT_OF_RUN)
     if operation.body:
-        body = _body(action, _simplified(schemas[operation.body.__name__]))
+        body = _body(action, schemas[operation.body.__name__], schemas)
         parameters.append({"name": "body", "in": "body", "required": "required" in body, "schema": body})
     responses: Json = {}
     for status, document in operation.responses.items():
@@ -74,7 +116,7 @@ def _operation(action: _Action, operation: Operation, schemas: Json) -> Json:
             continue  # Only `detach` leads to it, and Start stands in for that field.
         response: Json = {"description": description.STATUS_MEANINGS[status]}
         if document:
-            response["schema"] = {"$ref": _DEFINITIONS + document.__name__}
+            response["schema"] = {"$ref": _DEFINITIONS + (typed_run or document.__name__)}
         if status == 202:
             response["headers"] = description.POLLING_HEADERS
         responses[str(status)] = response
@@ -93,26 +135,54 @@ def _parameter(parameter: Json) -> Json:
     return flat | {"x-ms-url-encoding": "single"} if parameter["in"] == "path" else flat
 
 
-def _body(action: _Action, schema: Json) -> Json:
-    fields = {name: field for name, field in schema["properties"].items() if name not in action.without}
+def _body(action: _Action, schema: Json, schemas: Json) -> Json:
+    fields = {name: field for name, field in _inputs(schema, schemas).items() if name not in action.without}
     required = schema.get("required", [])
     if "idempotency_key" in fields:
         # A flow retries a POST by itself, which without a key would ask twice.
         required = [*required, "idempotency_key"]
         fields["idempotency_key"]["minLength"] = 1
     for name, field in fields.items():
-        if name in _TEXT_FIELDS:
-            field.pop("items", None)
-            field.update(type="string", description=_TEXT_FIELDS[name])
         field["x-ms-visibility"] = "important" if name in required or name in _PROMINENT_FIELDS else "advanced"
     return {"type": "object", "properties": fields} | ({"required": required} if required else {})
+
+
+def _inputs(schema: Json, schemas: Json) -> Json:
+    """A copy of an object's fields, in the forms that a maker can fill in."""
+    fields = {name: dict(field) for name, field in schema["properties"].items()}
+    for name, field in fields.items():
+        if name in _TEXT_FIELDS:
+            fields[name] = {"description": _TEXT_FIELDS[name], "type": "string", "x-ms-summary": field["x-ms-summary"]}
+        elif name == "agent":
+            field.update(_AGENT_LIST, description="Who answers. Empty: the conversation's agent, or the default one.")
+        elif "items" in field:
+            item = schemas[field["items"]["$ref"].removeprefix(_DEFINITIONS)]
+            field["items"] = {"type": "object", "properties": _inputs(item, schemas), "required": item["required"]}
+    return fields
+
+
+def _typed_run(run: Json, agent_reference: str) -> Json:
+    """The run document, with an Output whose fields the designer fetches for the agent in that input."""
+    fetched = {
+        "x-ms-dynamic-schema": {
+            "operationId": "GetAgentSchema",
+            "parameters": {"agent": {"parameter": "agent"}},
+            "value-path": "schema",
+        },
+        "x-ms-dynamic-properties": {
+            "operationId": "GetAgentSchema",
+            "parameters": {"agent": {"parameterReference": agent_reference}},
+            "itemValuePath": "schema",
+        },
+    }
+    return run | {"properties": run["properties"] | {"output": run["properties"]["output"] | fetched}}
 
 
 def _simplified(schema: Json) -> Json:
     """A copy with no null, a type on every field, and titles where the designer looks for them."""
     if "anyOf" in schema:
         [schema] = [option for option in schema["anyOf"] if option.get("type") != "null"]
-    simple = dict(schema)
+    simple = {keyword: value for keyword, value in schema.items() if keyword != "propertyNames"}
     # The designer would fill in an empty default, and OpenAPI 2.0 forbids an empty `required`.
     for keyword in ("default", "required"):
         if not simple.get(keyword):
