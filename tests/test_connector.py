@@ -11,7 +11,7 @@ import msgspec
 import pytest
 from openapi_spec_validator import OpenAPIV2SpecValidator, OpenAPIV31SpecValidator
 
-from toolloop.api import documents
+from toolloop.api import designer, documents
 from toolloop.api.description import openapi
 from toolloop.api.operations import OPERATIONS
 from toolloop.dev.connector import definition
@@ -19,6 +19,7 @@ from toolloop.dev.connector import definition
 ROOT = Path(__file__).parents[1]
 SCHEMAS = ROOT.parent / "shared" / "reference" / "schemas"
 FLOWS = sorted((ROOT / "connector" / "flows").glob("*.json"))
+RELEASED = ROOT / "tests" / "support" / "connector-0.1.0.json"
 HOST = "your-app.azurewebsites.net"
 CONNECTOR = definition(HOST)
 DESCRIPTION = openapi()
@@ -69,7 +70,7 @@ def test_the_description_gives_headers_optional_bodies_and_the_console_type():
     ]
     assert described["start_run"]["responses"]["202"]["headers"].keys() == {"Location", "Retry-After"}
     optional = {name for name, each in described.items() if each.get("requestBody", {}).get("required") is False}
-    assert optional == {"wait_for_run", "resume_run"}
+    assert optional == {"wait_for_run", "resume_run", "send_call_result"}
     assert described["get_console"]["responses"]["200"]["content"].keys() == {"text/html"}
 
 
@@ -79,11 +80,16 @@ def test_the_committed_connector_is_the_generated_one():
     )
 
 
+def run_command(folder, *options):
+    command = [sys.executable, "-m", "toolloop.dev", "connector", HOST, *options]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True)
+
+
 def test_the_command_writes_the_connector_in_utf_8(tmp_path):
-    command = [sys.executable, "-m", "toolloop.dev", "connector", HOST, "--out"]
-    done = subprocess.run([*command, "c.json"], cwd=tmp_path, capture_output=True, text=True)
+    done = run_command(tmp_path, "--out", "c.json", "--properties", "p.json")
     assert (done.returncode, done.stdout, read(tmp_path / "c.json")) == (0, "", CONNECTOR)
-    done = subprocess.run([*command, "missing/c.json"], cwd=tmp_path, capture_output=True, text=True)
+    assert read(tmp_path / "p.json") == read(ROOT / "connector" / "apiProperties.json")
+    done = run_command(tmp_path, "--out", "missing/c.json")
     assert done.returncode == 1 and "missing/c.json cannot be written" in done.stderr
 
 
@@ -100,10 +106,42 @@ def test_the_connector_is_valid_openapi_2():
     ],
 )
 def test_a_platform_file_passes_its_published_schema(document, schema):
+    check_published(read(ROOT / document), schema)
+
+
+def check_published(document, schema):
     if not (SCHEMAS / schema).exists():
         pytest.skip(f"{schema} is not ours to ship, and ../shared/reference/schemas has no copy")
     published = read(SCHEMAS / schema)
-    jsonschema.validators.validator_for(published)(published).validate(read(ROOT / document))
+    jsonschema.validators.validator_for(published)(published).validate(document)
+
+
+APP_ID, TENANT, CLIENT_ID = (f"{digit * 8}-0000-0000-0000-{digit * 12}" for digit in "123")
+SIGN_IN = ("--sign-in", APP_ID, "--tenant", TENANT, "--properties", "p.json")
+
+
+@pytest.mark.parametrize(("options", "client"), [((), APP_ID), (("--client-id", CLIENT_ID), CLIENT_ID)])
+def test_the_command_writes_a_connector_that_signs_in(tmp_path, options, client):
+    connector, properties = json.loads(run_command(tmp_path, *SIGN_IN, *options).stdout), read(tmp_path / "p.json")
+    OpenAPIV2SpecValidator(connector).validate()
+    assert {key for key in connector if connector[key] != CONNECTOR[key]} == {"security", "securityDefinitions"}
+    [(name, scheme)] = connector["securityDefinitions"].items()
+    assert connector["security"] == [{name: []}] and f"/{TENANT}/" in scheme["tokenUrl"]
+    oauth = properties["properties"]["connectionParameters"]["token"]["oAuthSettings"]
+    assert oauth["clientId"] == client and "secret" not in json.dumps(properties).lower()
+    assert [oauth["customParameters"][name]["value"] for name in ("tenantId", "resourceUri")] == [TENANT, APP_ID]
+    check_published(connector, "apiDefinition.swagger.schema.json")
+    # The published schema is older than the redirect address for each connector.
+    assert oauth.pop("redirectMode") == "GlobalPerConnector"
+    check_published(properties, "paconn-apiProperties.schema.json")
+
+
+@pytest.mark.parametrize(
+    "options", [SIGN_IN[:4], SIGN_IN[2:], ("--client-id", CLIENT_ID), (*SIGN_IN, "--client-id", "a~pasted.secret")]
+)
+def test_incomplete_sign_in_options_write_nothing(tmp_path, options):
+    done = run_command(tmp_path, "--out", "c.json", *options)
+    assert done.returncode and "--sign-in" in done.stderr and not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("given", ["a.example.net", "https://a.example.net", "https://a.example.net/api/?code=secret"])
@@ -111,13 +149,111 @@ def test_a_pasted_url_serves_as_the_host(given):
     assert definition(given)["host"] == "a.example.net"
 
 
-def test_makers_see_nine_actions_and_not_the_polling_route():
+def test_makers_see_the_actions_and_not_the_internal_routes():
     visible = {name for name, action in ACTIONS.items() if action.get("x-ms-visibility") != "internal"}
     assert visible == {
         *("Ask", "Start", "WaitForRun", "GetRun", "DecideApproval", "Cancel", "Resume"),
-        *("GetConversation", "DeleteConversation"),
+        *("GetConversation", "DeleteConversation", "SendCallResult", "ListAgents"),
     }
     assert CONNECTOR["paths"]["/runs/{run_id}/result"]["get"]["x-ms-visibility"] == "internal"
+
+
+def assert_kept(old, new, released, place):
+    """Whatever a flow relies on in `old` is in `new`. A flow names actions and parameters, not where they travel."""
+    if isinstance(old, list):
+        by_name = {each["name"]: each for each in new}
+        for parameter in old:
+            assert_kept(parameter, by_name.pop(parameter["name"]), released, f"{place}/{parameter['name']}")
+        assert not any(added["required"] for added in by_name.values()), place
+    elif isinstance(old, dict):
+        old, new = resolved(old, released), resolved(new)
+        for key, value in old.items():
+            if key == "enum" or (key == "required" and "/responses/" in place):
+                assert set(value) <= set(new[key]), place
+            elif key == "required":
+                assert value == new[key], place
+            elif key not in ("description", "in", "x-ms-url-encoding"):
+                assert_kept(value, new[key], released, f"{place}/{key}")
+    else:
+        assert old == new, place
+
+
+def test_flows_built_on_the_released_connector_keep_working():
+    released = read(RELEASED)
+    assert released["securityDefinitions"] == CONNECTOR["securityDefinitions"]
+    assert_kept(operations(released), ACTIONS, released, "")
+
+
+def test_a_maker_can_fill_in_every_field_of_a_question():
+    fields = body_schema(ACTIONS["Ask"])["properties"]
+    assert fields.keys() == {*documents.RunRequest.__struct_fields__} - {"detach"}
+    tool = fields.pop("client_tools")["items"]["properties"]
+    assert tool.keys() == {*documents.ClientTool.__struct_fields__}
+    assert {field["type"] for field in (*fields.values(), *tool.values())} == {"string", "number", "boolean"}
+
+
+def test_each_agent_input_is_a_list_of_the_agents():
+    listed = resolved(ACTIONS["ListAgents"]["responses"]["200"]["schema"])["properties"]
+    inputs = [node for node in objects(CONNECTOR) if "x-ms-dynamic-list" in node]
+    assert [node["x-ms-summary"] for node in inputs] == ["Agent"] * 6
+    for node in inputs:
+        operation, items, value, title = node["x-ms-dynamic-list"].values()
+        assert [operation, items, value, title] == list(node["x-ms-dynamic-values"].values())
+        assert operation == "ListAgents" and {value, title} <= resolved(listed[items]["items"])["properties"].keys()
+
+
+TEXT, NUMBER = {"type": "string"}, {"type": "number"}
+
+
+def untitled(schema):
+    if not isinstance(schema, dict):
+        return schema
+    return {key: untitled(value) for key, value in schema.items() if key != "x-ms-summary"}
+
+
+def holding(**properties):
+    return {"type": "object", "properties": properties}
+
+
+@pytest.mark.parametrize(
+    ("given", "shown"),
+    [
+        ({"type": ["string", "null"], "format": "date", "minLength": 1}, TEXT),
+        ({"anyOf": [{"$ref": "#/$defs/line"}, {"type": "null"}]}, holding(sku=TEXT)),
+        ({"oneOf": [{"$ref": "#/$defs/line"}, holding(units=NUMBER)]}, holding(units=NUMBER, sku=TEXT)),
+        ({"allOf": [{"$ref": "#/$defs/line"}, {"required": ["sku"]}]}, holding(sku=TEXT)),
+        ({"type": "array", "items": {"$ref": "#/$defs/line"}}, {"type": "array", "items": holding(sku=TEXT)}),
+        ({"type": "array"}, {"type": "array", "items": {}}),
+        ({"prefixItems": [TEXT], "items": NUMBER}, {"type": "array", "items": {}}),
+        ({"anyOf": [{"type": "integer"}, NUMBER]}, NUMBER),
+        ({"type": ["string", "number"]}, {}),
+        ({"enum": ["a", None]}, TEXT),
+        ({"const": True}, {"type": "boolean"}),
+        (True, {}),
+        ({"$ref": "#"}, {"type": "object"}),
+        ({"$ref": "#/$defs/tree"}, holding(twigs={"type": "array", "items": {"type": "object"}})),
+        (holding(type=TEXT, items=TEXT, **{"$ref": TEXT}), holding(type=TEXT, items=TEXT, **{"$ref": TEXT})),
+    ],
+)
+def test_a_schema_is_rewritten_for_the_designer(given, shown):
+    tree = holding(twigs={"type": "array", "items": {"$ref": "#/$defs/tree"}})
+    schema = holding(field=given) | {"required": ["field"], "$defs": {"line": holding(sku=TEXT), "tree": tree}}
+    assert untitled(designer.output_schema(schema)) == holding(field=shown)
+
+
+def test_an_output_is_named_by_its_nearest_title_or_its_key():
+    schema = holding(a={"$ref": "#/$defs/sku", "title": "Near"}, b=TEXT)
+    schema["$defs"] = {"sku": TEXT | {"title": "Far", "description": "A code."}}
+    assert designer.output_schema(schema)["properties"] == {
+        "a": TEXT | {"x-ms-summary": "Near", "description": "A code."},
+        "b": TEXT | {"x-ms-summary": "b"},
+    }
+
+
+def test_definitions_that_all_refer_to_each_other_stay_small():
+    links = {f"kind{number}": {"$ref": f"#/$defs/kind{number}"} for number in range(20)}
+    shown = designer.output_schema(holding(**links) | {"$defs": {name: holding(**links) for name in links}})
+    assert shown["properties"].keys() == links.keys() and len(list(objects(shown))) < 20_000
 
 
 def test_every_connector_field_has_one_type_and_a_friendly_name():
@@ -155,14 +291,21 @@ def test_a_run_document_fits_the_connectors_schema():
         [documents.Citation("title", "https://example.com")],
         [documents.PendingApproval("approval", "tool", "{}")],
         [documents.FailedCall("tool", "code", "message")],
-        *(documents.Error("", ""), "model", documents.Usage(1, 2, 3, 4, 5)),
+        *(documents.Error("", ""), "model", documents.Usage(1, 2, 3, 4, 5, 6)),
+        [documents.PendingCall("call", "tool", "{}")],
+        *("agent", "user", {"team": "sales"}, "2026-01-01T00:00:00Z", ""),
     )
     schema = {"$ref": "#/definitions/RunDocument", "definitions": CONNECTOR["definitions"]}
     jsonschema.Draft4Validator(schema).validate(msgspec.to_builtins(run))
 
 
+def step_groups(flow):
+    """A flow's steps, scope by scope. An adaptive card has `actions` too, as a list."""
+    return [node["actions"] for node in objects(flow) if isinstance(node.get("actions"), dict)]
+
+
 def steps(flow):
-    return {name: step for node in objects(flow) for name, step in node.get("actions", {}).items()}
+    return {name: step for group in step_groups(flow) for name, step in group.items()}
 
 
 def connector_calls(flow):
@@ -174,8 +317,8 @@ def connector_calls(flow):
     }
 
 
-def resolved(schema):
-    return CONNECTOR["definitions"][schema["$ref"].rpartition("/")[2]] if "$ref" in schema else schema
+def resolved(schema, connector=CONNECTOR):
+    return connector["definitions"][schema["$ref"].rpartition("/")[2]] if "$ref" in schema else schema
 
 
 _REFERENCE = re.compile(r"(body|items|outputs)\('(\w+)'\)((?:\??\['[^']+'\])*)")
@@ -189,6 +332,8 @@ def referenced_schema(flow, reference):
         source = _REFERENCE.search(step["foreach"])
         array = source and referenced_schema(flow, source)
         schema = array and resolved(array["items"])
+    elif step["type"] == "ParseJson":
+        schema = step["inputs"]["schema"]
     elif call := connector_calls(flow).get(name):
         responses = ACTIONS[call["host"]["operationId"]]["responses"]
         schema = resolved(responses[min(responses)]["schema"])
@@ -201,8 +346,9 @@ def referenced_schema(flow, reference):
     return schema
 
 
-def test_the_three_example_flows_are_there():
-    assert [path.stem for path in FLOWS] == ["approval", "ask-from-teams", "shortage-report"]
+def test_the_example_flows_are_there():
+    names = ["approval", "ask-a-person", "ask-from-teams", "connector-as-tool", "shortage-report"]
+    assert [path.stem for path in FLOWS] == names
 
 
 @pytest.mark.parametrize("path", FLOWS, ids=lambda path: path.stem)
@@ -230,6 +376,6 @@ def test_a_flow_reads_only_what_the_connector_gives(path):
 
 @pytest.mark.parametrize("path", FLOWS, ids=lambda path: path.stem)
 def test_a_flows_steps_run_after_their_siblings(path):
-    for node in objects(read(path)):
-        for step in node.get("actions", {}).values():
-            assert step["runAfter"].keys() <= node["actions"].keys()
+    for group in step_groups(read(path)):
+        for step in group.values():
+            assert step["runAfter"].keys() <= group.keys()
