@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.conftest import program_on_path
+from tests.support.agents import by_agent, write_agents
 from tests.support.model import Turn, call, calls, error, run_program, say
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
@@ -185,6 +186,47 @@ def test_calls_are_approved_and_denied_with_a_comment(console, model, backend):
     expect(order).to_have_count(0)
     assert [request.json["units"] for request in backend.received] == [1]
     assert "多すぎます" in model.requests[-1].results[1]["error"]["message"]
+
+
+def test_a_run_that_awaits_its_callers_tool_is_followed_quietly(console, app, model):
+    def with_a_tool(route):
+        route.continue_(post_data=route.request.post_data_json | {"client_tools": [{"name": "ping"}]})
+
+    model.script(call("ping"), say("Done."))
+    console.page.route("**/detached-runs", with_a_tool)
+    console.send()
+    console.reaches("Waiting for input")
+    console.page.reload()
+    console.reaches("Waiting for input")
+    expect(console.button("Cancel")).to_be_visible()
+    expect(console.button("Send")).to_be_disabled()
+    polls = len(console.sent("/steps"))
+    console.page.wait_for_timeout(1000)
+    assert len(console.sent("/steps")) <= polls + 1
+    run_id = re.search("/runs/([^/]+)/steps", console.sent("/steps")[0].url)[1]
+    app.post(f"/runs/{run_id}/calls/0-0", json={"result": "pong"})
+    expect(console.find(".answer")).to_have_text("Done.")
+
+
+def test_an_agent_is_picked_and_its_sub_agents_call_is_approved(tab, new_app, model, backend, tmp_path):
+    files = {"boss": f"name: {json.dumps(MARKUP)}\nsubagents: [{{agent: clerk}}]", "clerk": "name: Clerk"}
+    app = new_app(TOOLLOOP_AGENTS=write_agents(tmp_path, **files, broken="max_rounds: many"))
+    boss, clerk = [call("delegate_clerk", task="Order."), say("Done.")], [call("place_order", units=1)]
+    model.script(otherwise=by_agent(boss=boss, clerk=clerk))
+    tab.page.set_viewport_size({"width": 360, "height": 640})
+    tab.open(app)
+    picker = tab.page.get_by_label("Agent")
+    expect(picker.locator("option")).to_have_text(["Default", MARKUP, "Clerk"])
+    expect(tab.find("#problems")).to_contain_text("broken.agent.md")
+    assert tab.page.evaluate("document.body.scrollWidth - document.body.clientWidth") == 0
+    picker.select_option("boss")
+    tab.page.reload()
+    expect(picker).to_have_value("boss")
+    tab.send()
+    tab.button("Approve").click()
+    expect(tab.find(".answer")).to_have_text("Done.")
+    assert [request.url.rpartition("/")[2] for request in tab.sent("/approvals/")] == ["0-0.0-0"]
+    assert len(backend.received) == 1 and tab.page.evaluate("window.ran") is None
 
 
 def test_a_run_is_cancelled_and_resumed(console, model):

@@ -25,7 +25,8 @@ async function send(message) {
   refresh();
   $("main").scrollTop = $("main").scrollHeight;
   try {
-    turn.id = (await api("detached-runs", { message, conversation_id: id, idempotency_key: randomId() })).run_id;
+    const question = { message, agent: $("#agent").value, conversation_id: id, idempotency_key: randomId() };
+    turn.id = (await api("detached-runs", question)).run_id;
     turn.watch();
   } catch (error) {
     turn.node.remove();
@@ -74,6 +75,16 @@ async function showTools() {
   }
 }
 
+async function showAgents() {
+  const { agents, problems } = await api("agents", undefined, new AbortController().signal);
+  const chosen = sessionStorage.getItem("agent");
+  $("#agent").append(...agents.map(({ name, title }) => new Option(title, name, false, name === chosen)));
+  $("#agent").hidden = agents.length < 2;
+  $("#problems").append(...problems.map((problem) => element("li", "", problem)));
+}
+
+$("#agent").onchange = () => sessionStorage.setItem("agent", $("#agent").value);
+
 $("#composer").onsubmit = (event) => {
   event.preventDefault();
   const message = $("#message").value.trim();
@@ -114,7 +125,7 @@ if (address.searchParams.has("code")) {
   address.searchParams.delete("code");
   history.replaceState(null, "", address);
 }
-showTools().catch(report);
+showTools().then(showAgents).catch(report);
 // A conversation that was erased, or never began, leaves the empty page.
 await restore().catch((error) => error.status === 404 || report(error));
 restored = true;

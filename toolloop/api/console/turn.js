@@ -1,10 +1,10 @@
 // Showing and steering one run.
 
 const STATUSES = {
-  queued: "Queued", running: "Running", awaiting_approval: "Waiting for approval",
+  queued: "Queued", running: "Running", awaiting_approval: "Waiting for approval", awaiting_input: "Waiting for input",
   completed: "Completed", refused: "Refused", failed: "Failed", cancelled: "Cancelled",
 };
-const UNFINISHED = ["queued", "running", "awaiting_approval"];
+const UNFINISHED = ["queued", "running", "awaiting_approval", "awaiting_input"];
 // Takes brackets only in pairs, and leaves a sentence's punctuation behind.
 const URL_IN_TEXT = /(https?:\/\/(?:[\w#$%&+,./:;=?@~!-]|\([\w%,.-]*\))+(?<![.,:;?!]))/i;
 
