@@ -65,6 +65,13 @@ def _parser() -> argparse.ArgumentParser:
 
     commands.add_parser("doctor", help="check each setting against its service").set_defaults(command=_doctor)
 
+    evaluate = commands.add_parser("eval", help="run a file of cases; exit 0 only if all pass")
+    evaluate.add_argument("file", type=Path, nargs="?", metavar="FILE")
+    evaluate.add_argument("--repeat", type=int, default=0, metavar="N", help="runs of each case; default: as in FILE")
+    evaluate.add_argument("--junit", type=Path, metavar="FILE", help="also write the results here as JUnit XML")
+    evaluate.add_argument("--only", default="", metavar="TEXT", help="run only the cases that match this text")
+    evaluate.set_defaults(command=_eval)
+
     connector = commands.add_parser("connector", help="write the Power Platform connector for an app")
     connector.add_argument("host", help="such as your-app.azurewebsites.net")
     connector.add_argument("--out", type=Path, metavar="FILE", help="write it here in UTF-8; default: print it")
@@ -117,6 +124,14 @@ async def _doctor(_: argparse.Namespace) -> int:
     from toolloop.dev.doctor import examine
 
     return await examine()
+
+
+async def _eval(arguments: argparse.Namespace) -> int:
+    from toolloop.dev.evals.command import run
+
+    # Audit records would bury the results.
+    logging.getLogger("toolloop.audit").disabled = True
+    return await run(arguments.file, arguments.repeat, arguments.junit, arguments.only)
 
 
 async def _connector(arguments: argparse.Namespace) -> int:
