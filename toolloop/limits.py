@@ -2,6 +2,8 @@
 
 KB = 1024
 MB = 1024 * KB
+# Japanese takes about this many bytes a token, and JSON and English no fewer.
+BYTES_PER_TOKEN = 3
 
 BODY_BYTES = 2 * MB
 JSON_DEPTH = 64
@@ -12,6 +14,13 @@ WAIT_SECONDS = 90
 CONTEXT_BYTES = 64 * KB
 LABELS = 20
 LABEL_CHARS = 256
+
+# A message's attachments together, and each file that a call makes.
+FILE_BYTES = 20 * MB
+# Attached to one message, or made by one call or program.
+FILES = 20
+# As Azure takes in one request.
+IMAGES = 10
 
 CALLER_TOOLS = 64
 CALLER_CALLS_PER_STEP = 500

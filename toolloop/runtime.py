@@ -34,9 +34,6 @@ from toolloop.tools.seats import Seats
 from toolloop.tools.toolbox import Toolbox
 from toolloop.web import Http
 
-# Japanese takes about this many bytes a token, and JSON and English no fewer.
-_BYTES_PER_TOKEN = 3
-
 
 class Runtime:
     """Building it does no I/O. A part whose setting is wrong raises SettingsError when it is used."""
@@ -72,7 +69,7 @@ class Runtime:
 
     @property
     def context_bytes(self) -> int:
-        return int(self.settings.number("TOOLLOOP_CONTEXT_TOKENS")) * _BYTES_PER_TOKEN
+        return int(self.settings.number("TOOLLOOP_CONTEXT_TOKENS")) * limits.BYTES_PER_TOKEN
 
     @property
     def shares_cache(self) -> bool:

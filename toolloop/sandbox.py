@@ -7,7 +7,7 @@ import os
 import shutil
 import sysconfig
 import tempfile
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -19,11 +19,17 @@ from cachetools import LRUCache
 from toolloop import jsontext, limits
 from toolloop.concurrency import Once
 from toolloop.errors import SettingsError, ToolError
-from toolloop.journal.entries import Result
+from toolloop.journal.entries import File, Result
 
 if TYPE_CHECKING:
     from pydantic_monty import AsyncMonty, AsyncMontySession, AsyncSnapshot, ExternalSettledResult
 
+# The description of run_program.
+GUIDE = (
+    "Run Python that calls tools, for many calls or large results. You see only prints and the last expression. "
+    "Await each call, alone or in asyncio.gather(*calls). A failed call raises. No open(), network or packages."
+)
+_MOST_FILE_CALLS = 100
 # More than there are cores, so that a few endless loops leave room for other runs' programs.
 _WORKERS = 8
 _MOST_FAILURES_TOLD = 20
@@ -42,6 +48,8 @@ class Program:
     # With the clock and the random seed fixed, the same results lead to the same calls.
     seed: str
     now: datetime
+    # Functions that are run here and now, and give the same result each time. One that gives a File has made it.
+    file_functions: Mapping[str, Callable[..., Awaitable[Any]]] = field(default_factory=dict)
 
 
 @dataclass
@@ -55,6 +63,8 @@ class Progress:
     call_count: int = 0
     argument_bytes: int = 0
     failures: tuple[dict[str, str], ...] = ()
+    file_calls: int = 0
+    files: tuple[File, ...] = ()
     snapshot: bytes = b""
 
 
@@ -63,6 +73,8 @@ class Session:
         self._program = program
         self._monty = monty
         self._paused: Any = None
+        # The outcomes of calls to file functions, until the program awaits something.
+        self._settled: dict[int, ExternalSettledResult] = {}
         self.progress = Progress()
 
     async def start(self) -> None:
@@ -101,8 +113,14 @@ class Session:
         try:
             async with asyncio.timeout(None) as self._cut_off:
                 state = await going
-                while not isinstance(state, monty.AsyncFutureSnapshot | monty.MontyComplete):
-                    state = await self._answer(state)
+                while not isinstance(state, monty.MontyComplete):
+                    if not isinstance(state, monty.AsyncFutureSnapshot):
+                        state = await self._answer(state)
+                    elif self._settled:
+                        settled, self._settled = self._settled, {}
+                        state = await state.resume(settled)
+                    else:
+                        break
             if isinstance(state, monty.MontyComplete):
                 self._finish(state.output)
             else:
@@ -128,9 +146,13 @@ class Session:
         answer: AsyncSnapshot
         if isinstance(state, AsyncNameLookupSnapshot):
             name = state.variable_name
-            answer = await (state.resume(value=_stand_in(name)) if name in self._program.tools else state.resume())
+            is_known = name in self._program.tools or name in self._program.file_functions
+            answer = await (state.resume(value=_stand_in(name)) if is_known else state.resume())
         elif state.is_os_function:
             answer = await state.resume_not_handled()
+        elif state.function_name in self._program.file_functions and state.function_name not in self._program.tools:
+            self._settled[state.call_id] = await self._use_files(state)
+            answer = await state.resume({"future": ...})
         else:
             try:
                 self.progress.wave[state.call_id] = self._read_call(state)
@@ -139,6 +161,27 @@ class Session:
             else:
                 answer = await state.resume({"future": ...})
         return answer
+
+    async def _use_files(self, state: Any) -> "ExternalSettledResult":
+        name, progress = state.function_name, self.progress
+        if (calls := progress.file_calls + 1) > _MOST_FILE_CALLS or len(progress.files) > limits.FILES:
+            limit = f"{_MOST_FILE_CALLS} reads and writes, or {limits.FILES} files"
+            raise ToolError("call_limit", f"The program went over its {limit}.")
+        progress.file_calls = calls
+        try:
+            if _is_larger([state.args, state.kwargs], limits.FILE_BYTES):
+                raise ToolError("too_large", f"A file can hold {limits.FILE_BYTES // limits.MB} MB.")
+            value = await self._program.file_functions[name](*state.args, **state.kwargs)
+        except (ToolError, TypeError) as error:
+            code, message = (
+                (error.code, error.message) if isinstance(error, ToolError) else ("invalid_arguments", error)
+            )
+            progress.failures += ({"tool": name, "arguments": "", "code": code},)
+            return {"exception": RuntimeError(f"{name} failed ({code}): {message}")}
+        if not isinstance(value, File):
+            return {"return_value": value}
+        progress.files += (value,)
+        return {"return_value": {"name": value.name, "size": value.size}}
 
     def _read_call(self, state: Any) -> tuple[str, str]:
         name = state.function_name
@@ -179,7 +222,9 @@ class Session:
         output = {"printed": self.progress.printed, "result": shown}
         if len(jsontext.dumps(output).encode()) > limits.PROGRAM_OUTPUT_BYTES:
             raise ToolError("output_limit", _TOO_MUCH_OUTPUT)
-        self.progress.result = Result(output=jsontext.dumps(output | self._failed()))
+        files = list(self.progress.files)
+        written = {"files_for_the_user": [file.name for file in files]} if files else {}
+        self.progress.result = Result(output=jsontext.dumps(output | written | self._failed()), files=files)
 
     def _failed(self) -> dict[str, Any]:
         """A program can swallow a failure; the model hears of it all the same."""

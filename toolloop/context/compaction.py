@@ -54,6 +54,9 @@ class Compaction:
         # A hosted program's results cost no tokens, but each request carries them.
         too_heavy = sum(part.unseen for part in encoded) > limits.HOSTED_RESULT_BYTES / 2
         size = sum(part.size for part in encoded) + (len(shown(self.earlier).encode()) if self.earlier else 0)
+        # The run's own files are always sent, so no summary makes room for them. They count for half at most.
+        own = [part for old, part in zip(self.exchanges, encoded, strict=True) if old.position[0] == self.position[0]]
+        size -= max(sum(part.media_size for part in own) - self.budget // 2, 0)
         return too_many or too_heavy or size > self.budget
 
     def cuts(self, encoded: list[Encoded], overflowed: bool) -> list[int]:

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from toolloop import jsontext
-from toolloop.journal.entries import Call, Position, Result, Source, Step
+from toolloop import jsontext, limits
+from toolloop.journal.entries import Call, File, Position, Result, Source, Step
 from toolloop.jsontext import Json
 from toolloop.model.protocols.shapes import Protocol
 from toolloop.tools.search import SEARCH_TOOLS
@@ -32,10 +32,12 @@ class Encoded(NamedTuple):
     size: int
     # Whether the items are the server's own, as received.
     native: bool
+    # As many bytes of text would cost what its PDFs and images do.
+    media_size: int
 
     @property
     def unseen(self) -> int:
-        return len(self.items) - self.size
+        return len(self.items) + self.media_size - self.size
 
 
 @dataclass
@@ -45,6 +47,8 @@ class Exchange:
     text: str = ""
     # Of a user's message: a sentence on when it was sent.
     sent: str = ""
+    # Of a user's message: its PDFs and images.
+    media: list[File] = field(default_factory=list)
     step: Step | None = None
     results: list[Result] = field(default_factory=list)
     sources: list[Source] = field(default_factory=list)
@@ -104,7 +108,8 @@ class Exchange:
         if step and step.correction:
             items = [*items, protocol.message("user", step.correction)]
         data = msgspec.json.encode(items)[1:-1]
-        return Encoded(data, len(items), len(data) - unseen, native)
+        media_size = limits.BYTES_PER_TOKEN * sum(file.tokens for file in self.media)
+        return Encoded(data, len(items), len(data) - unseen + media_size, native, media_size)
 
     def _said(self) -> str:
         if self.step is None:

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from toolloop import jsontext, schemas
+from toolloop import jsontext, sandbox, schemas
 from toolloop.contracts import RUN_PROGRAM
+from toolloop.files import in_programs as file_functions
 from toolloop.jsontext import Json
 from toolloop.model import features
 from toolloop.model.protocols.shapes import Function, Namespace, Protocol
@@ -24,11 +25,6 @@ _ERROR: Json = {
     "required": ["code", "message"],
     "additionalProperties": False,
 }
-# Sent with every request, so it leaves the sandbox's limits to the errors that name them.
-_PROGRAM_GUIDE = (
-    "Run Python that calls tools, for many calls or large results. You see only prints and the last expression. "
-    "Await each call, alone or in asyncio.gather(*calls). A failed call raises. No files, network or packages."
-)
 
 
 class Menu(NamedTuple):
@@ -42,6 +38,8 @@ class Menu(NamedTuple):
     loaded: tuple[Tool, ...]
     # The features that the server has rejected.
     avoid: frozenset[str]
+    # The conversation has attachments.
+    reads_files: bool
 
     @property
     def strict(self) -> bool:
@@ -62,7 +60,7 @@ class Menu(NamedTuple):
         loaded = [tool for tool in self.loaded if tool in deferred]
         return [
             *map(self._function, filter(self._has_definition, shown)),
-            *([_run_program(shown, more=bool(deferred))] if self.programs == "local" else []),
+            *([_run_program(shown, bool(deferred), self.reads_files)] if self.programs == "local" else []),
             *map(self._function, filter(self._has_definition, loaded)),
             *(self._namespaces([tool for tool in tools if tool in deferred]) if self.search == "hosted" else []),
         ]
@@ -118,16 +116,18 @@ def _or_error(returns: Json) -> Json:
     return {**returns, "properties": {**properties, "error": error}, "required": []}
 
 
-def _run_program(tools: list[Tool], more: bool) -> Function:
+def _run_program(tools: list[Tool], more: bool, reads_files: bool) -> Function:
     # A tool that can also be called directly is described in its own definition.
     stubs = [
         signatures.signature(tool) + f':\n    """{tool.description}"""' * (tool.policy.callers == "programs")
         for tool in tools
         if tool.policy.callers != "direct"
     ]
+    for_files = file_functions.WRITING | (file_functions.READING if reads_files else {})
+    stubs += [stub for name, stub in for_files.items() if all(tool.name != name for tool in tools)]
     if more:
         stubs.append("# Tools found by tool search can be called in the same way.")
     # The signatures stand here because Chat Completions caps a function's own description.
     code = {"type": "string", "description": "\n".join(["Can call:", *stubs])}
     parameters = {"type": "object", "properties": {"code": code}, "required": ["code"], "additionalProperties": False}
-    return Function(name=RUN_PROGRAM, description=_PROGRAM_GUIDE, parameters=parameters, strict=True)
+    return Function(name=RUN_PROGRAM, description=sandbox.GUIDE, parameters=parameters, strict=True)

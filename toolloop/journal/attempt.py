@@ -73,6 +73,15 @@ class Conversation:
         self.ends = self.folder("ends", End)
         self.search_starts = self.folder("keys", entries.SearchStart)
 
+    @property
+    def root(self) -> "Conversation":
+        """The conversation that the caller started: this one, unless it is a sub-agent's."""
+        return Conversation(self.journal, self.uid.partition(".")[0])
+
+    @property
+    def contents(self) -> Folder[entries.Content]:
+        return self.root.folder("files", entries.Content)
+
     def folder[E: Entry](self, name: str, kind: type[E]) -> Folder[E]:
         path = f"{CONVERSATIONS}/{self.uid.replace('.', '/sub/')}/{name}"
         return Folder(self.journal.store, path.rstrip("/"), kind)
@@ -136,8 +145,7 @@ class Attempt:
 
     def conversation_of(self, call: str) -> Conversation:
         """Where the sub-agent that this call starts has its run."""
-        root = self.conversation.uid.partition(".")[0]
-        return Conversation(self.conversation.journal, f"{root}.{digest(self.run_id, call)[:16]}")
+        return Conversation(self.conversation.journal, f"{self.conversation.root.uid}.{digest(self.run_id, call)[:16]}")
 
     async def child(self, call: str) -> "Attempt | None":
         first = await self.conversation_of(call).attempt(1)
@@ -147,6 +155,10 @@ class Attempt:
         """The sub-agents' runs that a step has started, by call id."""
         calls = [call_id(number, index) for index in delegations(step)[: limits.SUBAGENTS_PER_STEP]]
         return {call: child for call, child in zip(calls, await in_parallel(self.child, calls), strict=True) if child}
+
+    def token_for(self, file: entries.File) -> str:
+        """Opens one of the run's files, and nothing else."""
+        return digest(self.request.seed, self.run_id, file.digest, file.name)
 
     async def latest(self) -> "Attempt":
         attempt = self

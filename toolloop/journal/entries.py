@@ -56,6 +56,25 @@ class Unsupported(Entry, frozen=True):
     at: float
 
 
+class Content(Entry, frozen=True):
+    """A file's bytes, stored once in a conversation under their digest."""
+
+    data: bytes
+
+
+class File(Entry, frozen=True):
+    """A file that a message brought, or that a call made."""
+
+    name: str
+    content_type: str
+    size: int
+    digest: str
+    # Of an attachment: what the model is told of it.
+    preview: str = ""
+    # Of a PDF or an image, which the model is sent: about what that costs.
+    tokens: int = 0
+
+
 class CallerTool(Entry, frozen=True):
     """A tool that a request defines, and that its caller runs."""
 
@@ -85,6 +104,11 @@ class Request(Entry, frozen=True):
     client_tools: list[CallerTool] = field(default_factory=list)
     # Its agent has sub-agents. Other runs are spared the reads that look for them.
     delegates: bool = False
+    attachments: list[File] = field(default_factory=list)
+    # This message, or an earlier one of its conversation, has attachments.
+    reads_files: bool = False
+    # The app's address as the caller knows it, for the URLs of files.
+    origin: str = ""
 
 
 class Usage(Entry, frozen=True):
@@ -185,6 +209,7 @@ class Result(Entry, frozen=True):
     message: str = ""
     milliseconds: int = 0
     sources: list[Source] = field(default_factory=list)
+    files: list[File] = field(default_factory=list)
     # Of a sub-agent: what its run spent, and which of its own calls failed.
     usage: Usage | None = None
     failed_calls: list[FailedCall] = field(default_factory=list)
@@ -299,6 +324,7 @@ class Step(Entry, frozen=True):
     # Gathered from the results of the step before, so that ending a run need not read every result.
     failed_calls: list[FailedCall] = field(default_factory=list)
     sources: list[Source] = field(default_factory=list)
+    files: list[File] = field(default_factory=list)
     # The input and output tokens in `usage` that came with those results, from sub-agents.
     delegated_tokens: tuple[int, int] = (0, 0)
 
@@ -337,3 +363,4 @@ class End(Entry, frozen=True):
     window: Window | None = None
     model: str = ""
     failed_calls: list[FailedCall] = field(default_factory=list)
+    files: list[File] = field(default_factory=list)

@@ -7,6 +7,7 @@ import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -15,7 +16,7 @@ from obstore.exceptions import AlreadyExistsError, BaseError, PreconditionError
 
 from toolloop import limits, redaction
 from toolloop.concurrency import AT_ONCE, Once, in_parallel
-from toolloop.journal.entries import Entry, Started
+from toolloop.journal.entries import Content, Entry, Started
 from toolloop.journal.location import Blobs
 
 FORMAT = 1
@@ -103,7 +104,8 @@ class Cell[E: Entry]:
             await (await self.store.blobs()).delete_async(self.key)
 
     async def _put(self, entry: E, **options: Any) -> E:
-        data = msgspec.json.encode((FORMAT, entry))
+        encode = partial(msgspec.json.encode, (FORMAT, entry))
+        data = await asyncio.to_thread(encode) if isinstance(entry, Content) else encode()
         await (await self.store.blobs()).put_async(self.key, data, use_multipart=False, **options)
         self._keep(entry, len(data))
         for place in (self.key, self.key.rpartition("/")[0]):

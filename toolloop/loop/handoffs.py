@@ -112,6 +112,7 @@ async def _child(runtime: Runtime, parent: Attempt, number: int, step: Step, ind
         user=asked.user,
         context=asked.context,
         time_zone=asked.time_zone,
+        reads_files=asked.reads_files,
         delegates=bool((await runtime.roster()).agents[tool.agent].subagents),
     )
     return await admission.admit_child(parent, name, request, await _lineage(runtime, parent, step, name))
@@ -147,6 +148,7 @@ async def _result_of(child: Attempt, end: End) -> Result:
         result = Result.failure(outcome.code or "refused", outcome.message or outcome.answer, **told)
     if failed := [structs.asdict(call) for call in end.failed_calls[:20]]:
         result = result.with_output(jsontext.dumps({"failed_calls": failed} | jsontext.loads(result.output)))
+    result = structs.replace(result, files=end.files)
     milliseconds = round((end.at - child.asked_at) * 1000)
     return structs.replace(
         result, milliseconds=milliseconds, sources=outcome.citations, usage=end.usage, failed_calls=end.failed_calls

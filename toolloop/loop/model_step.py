@@ -7,7 +7,7 @@ import msgspec
 
 from toolloop import limits
 from toolloop.concurrency import set_up
-from toolloop.context import citations, compaction, prompt, transcript
+from toolloop.context import citations, compaction, media, prompt, transcript
 from toolloop.context.compaction import Compaction, Summary
 from toolloop.context.exchanges import Exchange, Form
 from toolloop.context.menu import Menu
@@ -81,7 +81,7 @@ class _Request:
             if cuts:
                 last_try = step.start.bad_replies + 1 >= limits.BAD_REPLIES
                 return await context.summarize(window, cuts, self._ask_for_summary, last_try)
-            reply = await self._ask_for_reply(menu, form, [part.items for part in encoded if part.items])
+            reply = await self._ask_for_reply(menu, form)
         except Overflow as fault:
             # A summary has already tried smaller requests.
             if cuts:
@@ -103,15 +103,18 @@ class _Request:
         )
         return Replied(meaning, reply, self.wasted, window, form.origin, menu.programs, avoided)
 
-    async def _ask_for_reply(self, menu: Menu, form: Form, items: list[bytes]) -> Reply:
+    async def _ask_for_reply(self, menu: Menu, form: Form) -> Reply:
         step, context, menus = self.step, self.context, self.step.runtime.menus
-        first = self._said(compaction.shown(context.earlier)) if context.earlier else []
+        items, shown = self._said(compaction.shown(context.earlier)) if context.earlier else [], context.exchanges
         if step.start.window.since > (step.attempt.turn, MESSAGE):
-            first.append(transcript.message(step.attempt).encoded(form).items)
+            shown = [transcript.message(step.attempt), *shown]
+        files = await media.messages(step.attempt.conversation, shown, form.protocol)
+        for exchange in shown:
+            items += filter(None, (exchange.encoded(form).items, files.get(exchange.position)))
         if menu not in menus:
             menus[menu] = await set_up(menu.encoded)
         own = [exchange for exchange in context.exchanges if exchange.position[0] == step.attempt.turn]
-        reply = await self._ask(prompt.for_reply(step.agent, menu, menus[menu], first + items, own))
+        reply = await self._ask(prompt.for_reply(step.agent, menu, menus[menu], items, own))
         if reply.mistaken_tools:
             self.wasted += (reply,)
             raise Rejected(f"The tool {reply.mistaken_tools[0]} is unknown to it.")
@@ -175,7 +178,11 @@ async def _menu(step: NextStep, deployment: Deployment, exchanges: list[Exchange
         raise SettingsError("Hosted programs need TOOLLOOP_API=responses; or set programs to auto.")
     if programs == "auto":
         programs = "hosted" if can_host and features.PROGRAMS not in avoid else "local"
-    if all(tool.policy.callers == "direct" for tool in tools.values()):
+    reads_files = step.attempt.request.reads_files
+    if reads_files and programs != "off":
+        # Only a local program can read and write files.
+        programs = "local"
+    elif all(tool.policy.callers == "direct" for tool in tools.values()):
         programs = "off"
     if (search := runtime.toolbox.searches(tools)) == "auto":
         search = "hosted" if can_host and features.SEARCH not in avoid else "local"
@@ -183,7 +190,7 @@ async def _menu(step: NextStep, deployment: Deployment, exchanges: list[Exchange
     recent = set(list(dict.fromkeys(reversed(found)))[:_MOST_LOADED])
     loaded = tuple(tools[name] for name in dict.fromkeys(found) if name in recent)
     searcher = runtime.toolbox.tools[SEARCH_TOOLS]
-    return Menu(deployment.protocol, tuple(tools.values()), programs, search, searcher, loaded, avoid)
+    return Menu(deployment.protocol, tuple(tools.values()), programs, search, searcher, loaded, avoid, reads_files)
 
 
 def _origin(deployment: Deployment, menu: Menu) -> str:

@@ -2,6 +2,7 @@
 
 from toolloop import clock, limits
 from toolloop.errors import ToolError
+from toolloop.files import in_programs
 from toolloop.journal.attempt import Attempt
 from toolloop.journal.entries import UNKNOWN_OUTCOME, Call, Result, Step
 from toolloop.loop.records import Advanced, NextStep
@@ -34,7 +35,8 @@ async def _advance(step: NextStep, parent: int, written_at: int, call: Call) -> 
     attempt, sandbox = step.attempt, step.runtime.sandbox
     # The time that the model was told. A run that was told none keeps the clock with which its programs began.
     now = clock.local(attempt.asked_at if (zone := attempt.request.time_zone) else written_at, zone)
-    program = Program(code, await step.runtime.tools(attempt), f"{attempt.run_id}/{parent}/{call.id}", now)
+    seed = f"{attempt.run_id}/{parent}/{call.id}"
+    program = Program(code, await step.runtime.tools(attempt), seed, now, in_programs.functions(attempt))
     async with sandbox.session(program) as session:
         paused = sandbox.paused.pop((attempt.run_id, step.number - 1, call.id), None)
         await (session.restore(paused) if paused else session.start())

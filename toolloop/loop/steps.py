@@ -99,6 +99,7 @@ def _following(before: Step, results: list[Result | None], attempt: Attempt) -> 
         bad_replies=before.bad_replies,
         avoided=before.avoided,
         failed_calls=failed_calls,
+        files=ending.files_of(before, results),
         delegated_tokens=(
             usage.input_tokens - before.usage.input_tokens,
             usage.output_tokens - before.usage.output_tokens,

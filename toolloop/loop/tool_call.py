@@ -12,6 +12,7 @@ from msgspec import structs
 from toolloop import backoff, jsontext, limits, redaction, telemetry
 from toolloop.contracts import Task
 from toolloop.errors import Accepted, Stopped, ToolError, ToolUnavailable
+from toolloop.files import shelf
 from toolloop.journal.attempt import Attempt, call_id, digest
 from toolloop.journal.entries import UNKNOWN_OUTCOME, Approval, Operation, Result, Started, Step
 from toolloop.journal.store import RETRY_PAUSE_SECONDS, patiently
@@ -20,7 +21,7 @@ from toolloop.runs import approvals, audit
 from toolloop.runs.stops import StopCheck
 from toolloop.runtime import Runtime
 from toolloop.tools import invocation
-from toolloop.tools.base import Tool, ToolCall
+from toolloop.tools.base import FileData, Tool, ToolCall
 from toolloop.tools.search import SEARCH_TOOLS
 from toolloop.tools.seats import NoSeat
 
@@ -218,6 +219,7 @@ class Execution:
             # A copy, so that a tool which changes it changes nothing for the next call.
             context=copy.deepcopy(request.context),
             tools=self._batch.tools,
+            attachment=self._attachment,
         )
         attributes = {"gen_ai.tool.name": tool.name, "gen_ai.tool.call.id": self._call.id, "toolloop.run": run_id}
         began = time.perf_counter()
@@ -233,11 +235,18 @@ class Execution:
             if isinstance(outcome, ToolError):
                 telemetry.mark_failed(span, result.code)
         result = structs.replace(result, milliseconds=round((time.perf_counter() - began) * 1000))
+        if call.files and not result.code:
+            files = [await shelf.add(self._attempt.conversation, *file) for file in call.files]
+            result = structs.replace(result, files=files)
         code = "accepted" if isinstance(outcome, Accepted) else result.code or "ok"
         self._audit("tool_executed", code, result.milliseconds)
         if isinstance(outcome, Accepted | ToolUnavailable):
             return await self._next_try(tool, outcome) or result
         return result
+
+    async def _attachment(self, name: str) -> FileData:
+        file = await shelf.find(self._attempt, name)
+        return FileData(file.name, await shelf.read(self._attempt.conversation, file), file.content_type)
 
     async def _next_try(self, tool: Tool, fault: Accepted | ToolUnavailable) -> Later | None:
         if isinstance(fault, Accepted) and not self._operation:

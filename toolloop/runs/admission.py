@@ -1,7 +1,9 @@
 """Giving a message, or a resumed run, its attempt number in a conversation: once, and in order."""
 
+import asyncio
 import secrets
 import time
+from collections.abc import Sequence
 from contextlib import aclosing
 from typing import NamedTuple
 
@@ -9,7 +11,18 @@ from toolloop import limits
 from toolloop.callers import Caller
 from toolloop.errors import Refusal
 from toolloop.journal.attempt import Attempt, Conversation, Journal
-from toolloop.journal.entries import Admission, Callback, End, Erased, Fingerprint, Head, Lineage, Request, SearchStart
+from toolloop.journal.entries import (
+    Admission,
+    Callback,
+    Content,
+    End,
+    Erased,
+    Fingerprint,
+    Head,
+    Lineage,
+    Request,
+    SearchStart,
+)
 from toolloop.journal.store import Cell, changes
 
 _UNLINK_SECONDS = 5
@@ -40,11 +53,12 @@ async def admit(
     found: Found | None = None,
     fingerprint: str = "",
     callback_url: str = "",
+    contents: Sequence[bytes] = (),
 ) -> tuple[Attempt, bool]:
     """The request's run, and whether this call created it.
 
     `named`: the caller gave the conversation's id, and `found` is what `look_up` made of that. `fingerprint` is the
-    same for each repeat of a keyed request.
+    same for each repeat of a keyed request. `contents` is the bytes of each attachment.
     """
     cell, own = journal.head(caller, request.conversation_id), Fingerprint(digest=fingerprint)
     while True:
@@ -55,6 +69,9 @@ async def admit(
         conversation = Conversation(journal, head.uid)
         last = found.last_number if found else await conversation.last_number() if named and head is not fresh else 0
         start, found = last + 1, None
+        # The files go first: once the run has its number, anyone who looks at it can start it.
+        files = zip(request.attachments, contents, strict=True)
+        await asyncio.gather(*(conversation.contents[file.digest].claim(Content(data=data)) for file, data in files))
         attempt = await _take_number(conversation, start, request, caller, named)
         created = attempt is not None and attempt.request is request
         # Erasure removes the head and then lists the attempts, so either it finds this one or this finds no head.

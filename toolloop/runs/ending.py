@@ -7,7 +7,7 @@ from msgspec import structs
 from toolloop import jsontext, limits, redaction
 from toolloop.contracts import RUN_PROGRAM
 from toolloop.journal.attempt import Attempt, without_output
-from toolloop.journal.entries import End, FailedCall, Outcome, Result, Step, Usage
+from toolloop.journal.entries import End, FailedCall, File, Outcome, Result, Step, Usage
 
 CANCELLED = Outcome(status="cancelled", code="cancelled", message="The run was cancelled.")
 _DIED = "The run's orchestration stopped before it had an answer. See the app's log; the run can be resumed."
@@ -35,6 +35,8 @@ async def sum_up(attempt: Attempt, outcome: Outcome, count: int | None = None, *
         if results[int(name.partition("-")[2])] is None:
             usage = usage.plus(**structs.asdict((await sum_up(child, outcome, at_a_glance=True)).usage))
     failed = [call for step in steps for call in step.failed_calls] + latest
+    # A later file replaces an earlier one of its name.
+    made = [file for step in steps for file in step.files] + files_of(last, results)
     listed = failed[: limits.FAILED_CALLS]
     if more := max(usage.failed_calls, len(failed)) - len(listed):
         listed.append(FailedCall(tool="", code="more_failures", message=f"{more} more calls failed."))
@@ -46,6 +48,7 @@ async def sum_up(attempt: Attempt, outcome: Outcome, count: int | None = None, *
         window=last.window,
         model=last.model,
         failed_calls=listed,
+        files=list({file.name: file for file in made}.values()),
     )
 
 
@@ -62,6 +65,11 @@ def count_results(step: Step, results: list[Result | None]) -> tuple[Usage, list
             failed += [call for call in result.failed_calls if call.tool]
     failed += [FailedCall(tool=jsontext.clip(name, 80), code=r.code, message=r.message) for name, r in own[:room]]
     return usage.plus(failed_calls=len(own)), failed[:room]
+
+
+def files_of(step: Step, results: list[Result | None]) -> list[File]:
+    """What the step's calls, and the programs that it finished, have made."""
+    return [file for result in (*results, *step.finished.values()) if result for file in result.files]
 
 
 async def running_children(attempt: Attempt) -> dict[str, Attempt]:

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from toolloop import jsontext, limits, schemas
 from toolloop.callers import Caller
@@ -61,6 +61,16 @@ class App(Protocol):
         """The one object that `build` makes for this app, such as a cache or a connection pool."""
 
 
+class FileData(NamedTuple):
+    name: str
+    data: bytes
+    content_type: str = ""
+
+
+async def _no_attachments(name: str) -> FileData:
+    raise ToolError("not_found", f"There is no attachment {jsontext.clip(name, 80)!r}.")
+
+
 @dataclass(frozen=True, kw_only=True)
 class ToolCall:
     """What the app knows about a call. A tool gets it through a parameter of this type, which the model never sees."""
@@ -76,6 +86,17 @@ class ToolCall:
     # The tools that this run may use.
     tools: "Mapping[str, Tool]" = field(default_factory=dict)
     sources: list[tuple[str, str]] = field(default_factory=list)
+    # `await call.attachment(name)` gives a file that a message of the conversation brought.
+    attachment: Callable[[str], Awaitable[FileData]] = _no_attachments
+    files: list[FileData] = field(default_factory=list, repr=False)
+
+    def add_file(self, name: str, data: bytes | str, content_type: str = "") -> None:
+        """Add a file to the run's `files`, if this call succeeds. The model does not see its content."""
+        data = data.encode() if isinstance(data, str) else bytes(data)
+        if len(data) > limits.FILE_BYTES or len(self.files) >= limits.FILES:
+            limit = f"{limits.FILES} files of {limits.FILE_BYTES // limits.MB} MB"
+            raise ToolError("too_large", f"A call can add {limit} each.")
+        self.files.append(FileData(str(name), data, content_type))
 
     def cite(self, title: str, url: str) -> None:
         """Name a source, to be listed in `citations` if the answer uses it."""

@@ -33,6 +33,12 @@ def message(role: str, text: str) -> Json:
     return {"role": role, "content": text}
 
 
+def media(name: str, data_url: str) -> Json:
+    if data_url.startswith("data:image/"):
+        return {"type": "image_url", "image_url": {"url": data_url}}
+    return {"type": "file", "file": {"filename": shapes.pdf_name(name), "file_data": data_url}}
+
+
 def request(prompt: Prompt) -> Json:
     system = msgspec.json.encode(message("system" if prompt.system_role else "user", prompt.instructions))
     body: Json = {"messages": shapes.array([system, *prompt.items])}

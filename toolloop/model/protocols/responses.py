@@ -24,6 +24,12 @@ def message(role: str, text: str) -> Json:
     return {"type": "message", "role": role, "content": text}
 
 
+def media(name: str, data_url: str) -> Json:
+    if data_url.startswith("data:image/"):
+        return {"type": "input_image", "image_url": data_url, "detail": "auto"}
+    return {"type": "input_file", "filename": shapes.pdf_name(name), "file_data": data_url}
+
+
 def request(prompt: Prompt) -> Json:
     body: Json = {
         "instructions": prompt.instructions,

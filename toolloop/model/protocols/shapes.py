@@ -92,6 +92,9 @@ class Protocol(typing.Protocol):
 
     def message(self, role: str, text: str) -> Json: ...
 
+    def media(self, name: str, data_url: str) -> Json:
+        """An image or a PDF, as a part of a message's content."""
+
     def request(self, prompt: Prompt) -> Json: ...
 
     def read(self, body: Json) -> Reply: ...
@@ -105,6 +108,11 @@ class Protocol(typing.Protocol):
 
 def array(items: list[bytes]) -> Raw:
     return Raw(b"[%b]" % b",".join(items))
+
+
+def pdf_name(name: str) -> str:
+    """Servers go by the suffix, in lower case, and scanners write SCAN.PDF."""
+    return f"{name[:-4] if name.lower().endswith('.pdf') else name}.pdf"
 
 
 def usable_call_id(given: Any, earlier: set[str]) -> str:
