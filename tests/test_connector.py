@@ -347,7 +347,7 @@ def referenced_schema(flow, reference):
 
 
 def test_the_example_flows_are_there():
-    names = ["approval", "ask-a-person", "ask-from-teams", "connector-as-tool", "shortage-report"]
+    names = ["approval", "ask-a-person", "ask-from-teams", "connector-as-tool", "order-from-mail", "shortage-report"]
     assert [path.stem for path in FLOWS] == names
 
 

@@ -1,5 +1,6 @@
 """The connector's actions, called the way Power Automate calls them."""
 
+import io
 import json
 import re
 import threading
@@ -7,6 +8,7 @@ from urllib.parse import quote, urlsplit
 
 import httpx
 import jsonschema
+import openpyxl
 import pytest
 
 from tests.support.agents import write_agents
@@ -254,3 +256,19 @@ def test_an_example_flows_loop_answers_every_call(agent_flow, model, name, sent,
             agent_flow("SendCallResult", results.pop(0) | {"wait": 0}, run_id=run_id, call_id=pending["call_id"])
     assert (run["answer"], results) == ("Done.", []) and model.requests[1].results[0] == {"result": seen}
     assert [failed["message"] for failed in run["failed_calls"]] == ["It failed."]
+
+
+def test_the_mail_flow_gets_order_lines_and_a_report(app, model):
+    steps = json.loads((ROOT / "connector" / "flows" / "order-from-mail.json").read_text())["actions"]
+    asked = {key.removeprefix("body/"): value for key, value in steps["Ask"]["inputs"]["parameters"].items()}
+    order = dict(
+        zip(steps["Order_files"]["inputs"]["select"], ("order.csv", "c2t1LHVuaXRzCnNrdV8xMjMsNQo="), strict=True)
+    )
+    code = """
+rows = [row | await get_inventory(sku=row["sku"]) for row in await read_table(name="order.csv")]
+await write_file(name="report.xlsx", rows=rows)
+"""
+    model.script(call("run_program", code=code), say('{"lines": [{"sku": "sku_123", "units": 5}]}'))
+    run = Flow(app.url)("Ask", asked | {"idempotency_key": "mail", "attachments": [order]})
+    report = openpyxl.load_workbook(io.BytesIO(httpx.get(run["files"][0]["url"], trust_env=False).content))
+    assert list(report.active.values)[1] == ("sku_123", 5, 42) and run["output"]["lines"][0]["units"] == 5

@@ -13,7 +13,7 @@ from toolloop.api.operations import OPERATIONS
 from toolloop.errors import Refusal
 from toolloop.settings import Settings
 
-OPEN = {"get_health", "get_console", "get_result"}
+OPEN = {"get_health", "get_console", "get_result", "get_run_file"}
 
 
 def every_route(app, headers, **values):
@@ -34,7 +34,7 @@ def every_route(app, headers, **values):
     ("options", "settings"),
     [(("--key", "host-key"), {}), ((), {"WEBSITE_AUTH_ENABLED": "True"}), ((), {"TOOLLOOP_SIGN_IN": "true"})],
 )
-def test_only_three_routes_are_open(shared_app, options, settings):
+def test_only_four_routes_are_open(shared_app, options, settings):
     statuses = every_route(shared_app(*options, **settings), {"X-MS-CLIENT-PRINCIPAL": "not base64"})
     assert {name for name, status in statuses.items() if status != 401} == OPEN
 

@@ -1,5 +1,6 @@
 """The one way in for a question, whichever trigger brings it: check it, admit it, and start its orchestration."""
 
+import asyncio
 import secrets
 
 import msgspec
@@ -7,12 +8,13 @@ import msgspec
 from toolloop import clock, jsontext, limits
 from toolloop.agents.agent import DEFAULT, Agent
 from toolloop.api import bodies, callbacks
-from toolloop.api.documents import RunRequest
+from toolloop.api.documents import Attachment, RunRequest
 from toolloop.callers import Caller
 from toolloop.contracts import DELEGATE, RUN_PROGRAM
-from toolloop.errors import Refusal
+from toolloop.errors import Refusal, ToolError
+from toolloop.files import attachments
 from toolloop.journal.attempt import Attempt, digest
-from toolloop.journal.entries import CallerTool, Request
+from toolloop.journal.entries import CallerTool, File, Request
 from toolloop.runs import admission, orchestrations
 from toolloop.runtime import Runtime
 from toolloop.tools import loading
@@ -21,14 +23,18 @@ from toolloop.tools.search import SEARCH_TOOLS
 _NO_PARAMETERS = {"type": "object", "properties": {}}
 
 
-async def ask(runtime: Runtime, client: orchestrations.Client, asked: RunRequest, caller: Caller) -> Attempt:
-    """A bad request, or a bad setting, is refused before anything is stored."""
+async def ask(
+    runtime: Runtime, client: orchestrations.Client, asked: RunRequest, caller: Caller, origin: str = ""
+) -> Attempt:
+    """A bad request, or a bad setting, is refused before anything is stored. `origin` is where the request came to."""
     runtime.check_settings()
     _check_fields(runtime, asked)
     found = await admission.look_up(runtime.journal, caller, asked.conversation_id) if asked.conversation_id else None
     so_far = found.last.request.agent if found and found.last else DEFAULT
     agent = await usable_agent(runtime, asked.agent or so_far, caller)
     await _check_narrows(runtime, asked, agent, caller)
+    files = await _describe(asked.attachments) if asked.attachments else []
+    host = runtime.settings.text("WEBSITE_HOSTNAME")
     key_digest = digest(caller.owner, asked.idempotency_key) if asked.idempotency_key else ""
     request = Request(
         message=asked.message,
@@ -52,6 +58,9 @@ async def ask(runtime: Runtime, client: orchestrations.Client, asked: RunRequest
             for tool in asked.client_tools or ()
         ],
         delegates=bool(agent.subagents),
+        attachments=files,
+        reads_files=bool(files or (found and found.last and found.last.request.reads_files)),
+        origin=origin or runtime.settings.url("TOOLLOOP_PUBLIC_URL") or (host and f"https://{host}"),
     )
     attempt, created = await admission.admit(
         runtime.journal,
@@ -59,8 +68,9 @@ async def ask(runtime: Runtime, client: orchestrations.Client, asked: RunRequest
         caller,
         named=bool(asked.conversation_id),
         found=found,
-        fingerprint=_fingerprint(asked) if key_digest else "",
+        fingerprint=_fingerprint(asked, files) if key_digest else "",
         callback_url=asked.callback_url,
+        contents=[file.content for file in asked.attachments or ()],
     )
     await (orchestrations.start if created else orchestrations.reconcile)(client, attempt)
     return attempt
@@ -72,6 +82,15 @@ async def usable_agent(runtime: Runtime, name: str, caller: Caller) -> Agent:
     if not caller.holds(agent.role):
         raise Refusal("role_required", f"The agent {agent.name} needs the app role {agent.role}.")
     return agent
+
+
+async def _describe(given: list[Attachment]) -> list[File]:
+    if sum(len(file.content) for file in given) > limits.FILE_BYTES:
+        raise Refusal("too_large", f"attachments are over the limit of {limits.FILE_BYTES // limits.MB} MB together.")
+    try:
+        return await asyncio.to_thread(attachments.describe, [(file.name, file.content) for file in given])
+    except ToolError as error:
+        raise bodies.invalid(f"attachments: {error.message}") from None
 
 
 def _check_fields(runtime: Runtime, asked: RunRequest) -> None:
@@ -113,11 +132,12 @@ async def _check_narrows(runtime: Runtime, asked: RunRequest, agent: Agent, call
         raise bodies.invalid(f"tools: {jsontext.clip(min(unknown), 80)!r} is not offered; {listing}.")
 
 
-def _fingerprint(asked: RunRequest) -> str:
+def _fingerprint(asked: RunRequest, files: list[File]) -> str:
     # Fields at their defaults are left out, so that a release which adds a field still knows a repeat.
     given = {
         field.name: getattr(asked, field.name)
         for field in msgspec.structs.fields(asked)
         if field.name not in ("wait", "detach") and getattr(asked, field.name) != field.default
     }
+    given |= {"attachments": [(file.name, file.digest) for file in files]} if files else {}
     return digest(msgspec.json.encode(given, order="sorted").decode())

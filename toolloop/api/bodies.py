@@ -13,7 +13,9 @@ from toolloop.errors import Refusal
 from toolloop.jsontext import Json
 
 _TEXT = ("message", "conversation_id", "idempotency_key", "instructions", "comment", "user", "error")
-_AS_JSON = ("tools", "output_schema", "context", "labels", "client_tools", "parameters")
+_AS_JSON = ("tools", "output_schema", "context", "labels", "client_tools", "parameters", "attachments")
+# With room for the line breaks of a mail's base64.
+_BASE64_BYTES = limits.FILE_BYTES * 3 // 2
 _FLAGS = ("detach", "return_on_approval", "approved")
 
 
@@ -22,8 +24,15 @@ def invalid(message: str) -> Refusal:
 
 
 def read_body[T: Struct](data: bytes, kind: type[T]) -> T:
-    if len(data) > limits.BODY_BYTES:
-        raise Refusal("too_large", f"The body is over the limit of {limits.BODY_BYTES // limits.MB} MB.")
+    """Blocks for a large body."""
+    too_large = f"The body is over the limit of {limits.BODY_BYTES // limits.MB} MB"
+    if is_large := len(data) > limits.BODY_BYTES:
+        if "attachments" not in kind.__struct_fields__ or b"attachments" not in data:
+            raise Refusal("too_large", f"{too_large}.")
+        too_large += f", besides {limits.FILE_BYTES // limits.MB} MB of attachments"
+        # Many small values would take far more memory than their text.
+        if len(data) > limits.BODY_BYTES + _BASE64_BYTES or data.count(b",") > limits.BODY_BYTES // 2:
+            raise Refusal("too_large", f"{too_large}.")
     try:
         fields = jsontext.loads(data.decode("utf-8-sig").strip() or "{}")
         if isinstance(fields, str):
@@ -32,6 +41,8 @@ def read_body[T: Struct](data: bytes, kind: type[T]) -> T:
         raise invalid(f"The body is not usable JSON in UTF-8: {error}.") from None
     if not isinstance(fields, dict):
         raise invalid('The body must be a JSON object, such as {"message": "…"}.')
+    if is_large and len(msgspec.json.encode(fields | {"attachments": None})) > limits.BODY_BYTES:
+        raise Refusal("too_large", f"{too_large}.")
     return read_object(fields, kind)
 
 
@@ -77,6 +88,9 @@ def _untext(name: str, value: Any) -> Any:
         return {key: _as_text(text) for key, text in value.items() if text is not None}
     if name == "client_tools" and isinstance(value, list):
         return [_as_meant(_unwrapped(tool)) if isinstance(tool, dict) else tool for tool in value]
+    if name == "attachments" and isinstance(value, list | dict):
+        files = value if isinstance(value, list) else [value]
+        return [file | {"content": _base64(file.get("content"))} if isinstance(file, dict) else file for file in files]
     if name == "error" and isinstance(value, dict):
         return jsontext.dumps(value)
     if not isinstance(value, str):
@@ -96,3 +110,14 @@ def _unwrapped(tool: Json) -> Json:
     """A definition that was copied from one of OpenAI's two APIs is taken too."""
     inner = tool["function"] if isinstance(tool.get("function"), dict) else tool
     return {name: value for name, value in inner.items() if name != "strict" and (name, value) != ("type", "function")}
+
+
+def _base64(content: Any) -> Any:
+    """A flow holds a file as {"$content-type", "$content"}, and may turn that into text."""
+    if isinstance(content, str) and content.startswith("{"):
+        with suppress(ValueError):
+            content = jsontext.loads(content)
+    content = content.get("$content", content) if isinstance(content, dict) else content
+    if not isinstance(content, str):
+        return content
+    return "".join(re.sub(r"\Adata:[^,]*;base64,", "", content).split())

@@ -99,6 +99,8 @@ def _response(operation: Operation, status: int) -> Json:
     response: Json = {"description": STATUS_MEANINGS[status], "content": _content(operation.responses[status])}
     if operation.name == "get_console":
         response["content"] = {"text/html": {"schema": {"type": "string"}}}
+    if operation.name == "get_run_file":
+        response["content"] = {"application/octet-stream": {}}
     if status == 202:
         response["headers"] = {name: {"required": True, "schema": schema} for name, schema in POLLING_HEADERS.items()}
     return response

@@ -41,6 +41,11 @@ class ClientTool(Struct, forbid_unknown_fields=True, kw_only=True):
     parameters: Annotated[dict[str, Any], Meta(title="Parameters", description="JSON Schema of its arguments.")] = {}
 
 
+class Attachment(Struct, forbid_unknown_fields=True, kw_only=True):
+    name: Annotated[str, Meta(title="File name", description="Such as order.pdf.", max_length=limits.ID_CHARS)]
+    content: Annotated[bytes, Meta(title="File content", description="Base64, a data URL, or a flow's file content.")]
+
+
 class RunRequest(Struct, forbid_unknown_fields=True, kw_only=True):
     message: Annotated[str, Meta(title="Message", description="The question or request.", min_length=1)]
     conversation_id: Annotated[
@@ -83,6 +88,13 @@ class RunRequest(Struct, forbid_unknown_fields=True, kw_only=True):
         ]
         | None
     ) = None
+    attachments: (
+        Annotated[
+            list[Attachment],
+            Meta(title="Attachments", description="PDFs, images, tables and texts.", max_length=limits.FILES),
+        ]
+        | None
+    ) = None
 
 
 class WaitRequest(Struct, forbid_unknown_fields=True, kw_only=True):
@@ -104,6 +116,10 @@ class DecisionRequest(Struct, forbid_unknown_fields=True, kw_only=True):
 class ResultQuery(Struct, kw_only=True):
     token: Annotated[str, Meta(title="Token", description="From the Location header; opens this run only.")]
     return_on_approval: ReturnOnApproval = False
+
+
+class FileQuery(Struct, kw_only=True):
+    token: Annotated[str, Meta(title="Token", description="From the file's URL; opens that file only.")]
 
 
 class StepsQuery(Struct, kw_only=True):
@@ -170,6 +186,13 @@ class ApprovalDocument(PendingApproval):
     ]
 
 
+class FileDocument(Struct):
+    name: Annotated[str, Meta(title="File name", description="The name of a file that the run made.")]
+    content_type: Annotated[str, Meta(title="File type", description="Its media type, such as text/csv.")]
+    size: Annotated[int, Meta(title="File size", description="Its size in bytes.")]
+    url: Annotated[str, Meta(title="File URL", description="Where to download it. It needs no key, so keep it secret.")]
+
+
 class FailedCall(Struct):
     tool: ToolName
     code: Code
@@ -207,6 +230,7 @@ class RunDocument(Struct):
     labels: Labels
     created_at: Annotated[str, Meta(title="Created at", description="When the question came, in UTC.")]
     ended_at: Annotated[str, Meta(title="Ended at", description="When the run ended, in UTC; empty until then.")]
+    files: Annotated[list[FileDocument], Meta(title="Files", description="Files that the run has made.")]
 
 
 class StepDocument(Struct, kw_only=True):

@@ -1,13 +1,14 @@
 """What every route shares: who is calling, and how answers and refusals are written."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 import azure.functions as func
 import msgspec
 
-from toolloop import callers, jsontext, redaction
+from toolloop import callers, jsontext, limits, redaction
 from toolloop.api import bodies
 from toolloop.api.documents import Error, ErrorDocument
 from toolloop.api.operations import Operation
@@ -19,6 +20,7 @@ from toolloop.runtime import Runtime
 
 _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 _HEADERS |= {"Content-Type": "application/json; charset=utf-8"}
+_BYTES = "application/octet-stream"
 # Every other refusal is a conflict, 409. A wrong setting is not a 5xx, which a flow would keep retrying.
 _STATUSES = {"invalid_request": 400, "not_signed_in": 401, "role_required": 403, "not_found": 404}
 _STATUSES |= {"length_required": 411, "too_large": 413, "not_configured": 424, "queue_full": 429, "unavailable": 503}
@@ -39,6 +41,11 @@ class Request:
             reason = "Azure Functions drops a body without Content-Length, such as a chunked one"
             raise Refusal("length_required", f"{reason}. Send the body whole, with that header.")
         return bodies.read_body(data, kind)
+
+    async def large_body[T: msgspec.Struct](self, kind: type[T]) -> T:
+        """For a body that can hold attachments."""
+        is_large = len(self.http.get_body()) > limits.MB
+        return await asyncio.to_thread(self.body, kind) if is_large else self.body(kind)
 
     def query[T: msgspec.Struct](self, kind: type[T]) -> T:
         return bodies.read_fields(self.http.params, kind)
@@ -69,6 +76,13 @@ def not_found(what: str) -> Refusal:
 def respond(document: object, status: int = 200, headers: dict[str, str] | None = None) -> func.HttpResponse:
     body, all_headers = msgspec.json.encode(document), _HEADERS | (headers or {})
     return func.HttpResponse(body, status_code=status, headers=all_headers, mimetype="application/json")
+
+
+def download(name: str, data: bytes) -> func.HttpResponse:
+    """Always as plain bytes: no browser then runs the file, and no flow takes it for text and changes it."""
+    headers = _HEADERS | {"Content-Type": _BYTES, "Content-Security-Policy": "sandbox"}
+    headers["Content-Disposition"] = f"attachment; filename*=UTF-8''{quote(name, safe='')}"
+    return func.HttpResponse(data, headers=headers, mimetype=_BYTES)
 
 
 async def handle(

@@ -39,6 +39,7 @@ _ALL = (
     Operation("get_run", "GET", _RUN, "Read a run, whatever its status", _READ),
     Operation("wait_for_run", "POST", f"{_RUN}/wait", "Wait for a run", _WAITED, d.WaitRequest),
     Operation("get_result", "GET", f"{_RUN}/result", "Poll a run's Location", _WAITED, None, d.ResultQuery, open=True),
+    Operation("get_run_file", "GET", f"{_RUN}/file", "Download a file", {200: None}, None, d.FileQuery, open=True),
     Operation("get_steps", "GET", f"{_RUN}/steps", "Follow a run", {200: d.StepsDocument}, query=d.StepsQuery),
     Operation("cancel_run", "POST", f"{_RUN}/cancel", "Stop a run", _READ),
     Operation("resume_run", "POST", f"{_RUN}/resume", "Continue a failed or cancelled run", _WAITED, d.WaitRequest),

@@ -5,7 +5,7 @@ from contextlib import aclosing
 from toolloop import clock
 from toolloop.api import documents as d
 from toolloop.journal.attempt import Attempt
-from toolloop.journal.entries import Approval, Call, Outcome
+from toolloop.journal.entries import Approval, Call, End, Outcome
 from toolloop.journal.store import changes
 from toolloop.runs import admission, approvals, ending, inputs, stops
 
@@ -19,12 +19,13 @@ async def run_document(attempt: Attempt) -> d.RunDocument:
     if end := await attempt.end.read():
         status, ended_at = end.outcome.status, clock.iso(end.at)
     else:
-        end, ended_at = await ending.sum_up(attempt, _NO_OUTCOME, at_a_glance=True), ""
+        end, ended_at = await _so_far(attempt), ""
         pending, calls = await approvals.pending(attempt), await inputs.pending(attempt)
         if calls or pending:
             status = "awaiting_input" if calls else "awaiting_approval"
         else:
             status = "queued" if await admission.blocker(attempt) else "running"
+    downloads = f"{attempt.request.origin}/api/runs/{attempt.run_id}/file"
     return d.RunDocument(
         run_id=attempt.run_id,
         conversation_id=attempt.request.conversation_id,
@@ -43,7 +44,19 @@ async def run_document(attempt: Attempt) -> d.RunDocument:
         labels=attempt.request.labels,
         created_at=clock.iso(attempt.asked_at),
         ended_at=ended_at,
+        files=[
+            d.FileDocument(file.name, file.content_type, file.size, f"{downloads}?token={attempt.token_for(file)}")
+            for file in end.files
+        ],
     )
+
+
+async def figures(attempt: Attempt) -> End:
+    return await attempt.end.read() or await _so_far(attempt)
+
+
+async def _so_far(attempt: Attempt) -> End:
+    return await ending.sum_up(attempt, _NO_OUTCOME, at_a_glance=True)
 
 
 async def wait(attempt: Attempt, seconds: float, for_approval: bool) -> None:

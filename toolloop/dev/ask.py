@@ -6,15 +6,18 @@ import re
 import secrets
 import sys
 import textwrap
+from pathlib import Path
 from typing import Any
 
 import aiohttp
 
 from toolloop import jsontext
 from toolloop.errors import Failure
+from toolloop.files import shelf
 from toolloop.jsontext import Json
 
 _CALLS_SHOWN = 6
+_DOWNLOADS = Path("downloads")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -33,6 +36,8 @@ async def ask(url: str, key: str, question: Json, as_json: bool) -> int:
         api = Api(session, f"{base}/api")
         body = question | {"idempotency_key": secrets.token_hex(16)}
         run = await _follow(api, (await api.call("POST", "/detached-runs", body))["run_id"])
+        for file in run.get("files", ()):
+            say(f"file     {await api.download(file, _DOWNLOADS / shelf.clean_name(run['run_id']))}")
     if as_json:
         print(json.dumps(run, ensure_ascii=False, indent=2))
     elif run["answer"]:
@@ -62,6 +67,21 @@ class Api:
         if response.status >= 400 and "run_id" not in document:
             raise Failure(document["error"]["code"], document["error"]["message"])
         return document
+
+    async def download(self, file: Json, folder: Path) -> Path:
+        # Only from the app that was asked, since the session sends its key.
+        url, path = (
+            f"{self.base}/runs/{file['url'].partition('/api/runs/')[2]}",
+            folder / shelf.clean_name(file["name"]),
+        )
+        try:
+            async with self._session.get(url, allow_redirects=False, raise_for_status=True) as response:
+                data = await response.read()
+            await asyncio.to_thread(folder.mkdir, parents=True, exist_ok=True)
+            await asyncio.to_thread(path.write_bytes, data)
+        except (aiohttp.ClientError, OSError) as error:
+            raise Failure("not_written", f"{path} could not be saved ({type(error).__name__}).") from None
+        return path
 
 
 async def _follow(api: Api, run_id: str) -> Json:

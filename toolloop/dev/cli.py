@@ -7,6 +7,7 @@ import logging
 import os
 import signal
 import sys
+from base64 import b64encode
 from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
@@ -52,6 +53,7 @@ def _parser() -> argparse.ArgumentParser:
     ask.add_argument("question")
     ask.add_argument("--conversation", default="", metavar="ID", help="continue this conversation")
     ask.add_argument("--agent", default="", metavar="NAME", help="ask the agent in agents/NAME.agent.md")
+    ask.add_argument("--attach", type=Path, action="append", default=[], metavar="FILE", help="send this file along")
     ask.add_argument("--json", action="store_true", help="print the whole run document")
     ask.add_argument("--url", help="ask a running or deployed app")
     ask.add_argument("--key", default="", help="that app's host key")
@@ -95,7 +97,13 @@ async def _ask(arguments: argparse.Namespace) -> int:
     from toolloop.dev.ask import ask, say
 
     body = {"message": arguments.question, "conversation_id": arguments.conversation}
-    question = (body | ({"agent": arguments.agent} if arguments.agent else {}), arguments.json)
+    try:
+        files = [{"name": path.name, "content": b64encode(path.read_bytes()).decode()} for path in arguments.attach]
+    except OSError as error:
+        raise Failure("not_read", f"{error.filename} cannot be read: {error.strerror}.") from None
+    # An app on an earlier release would refuse these fields, even when they are empty.
+    body |= {name: value for name, value in (("agent", arguments.agent), ("attachments", files)) if value}
+    question = (body, arguments.json)
     if arguments.url:
         return await ask(arguments.url, arguments.key, *question)
     from toolloop.dev import host

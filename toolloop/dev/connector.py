@@ -192,6 +192,8 @@ def _simplified(schema: Json) -> Json:
         simple["properties"] = {name: _simplified(field) for name, field in simple["properties"].items()}
     elif title:
         simple["x-ms-summary"] = title
+    if simple.pop("contentEncoding", None):
+        simple["format"] = "byte"
     if "enum" in simple:
         simple["type"] = "string"
     return simple

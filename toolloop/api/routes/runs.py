@@ -10,7 +10,8 @@ from msgspec import UNSET
 from toolloop import jsontext, limits
 from toolloop.api import asking, bodies, timeline, views
 from toolloop.api.documents import CallResultRequest, ResultQuery, RunRequest, StepsQuery, WaitRequest
-from toolloop.api.http import Request, not_found, respond
+from toolloop.api.http import Request, download, not_found, respond
+from toolloop.files import shelf
 from toolloop.journal.attempt import Attempt
 from toolloop.runs import admission, inputs, orchestrations
 
@@ -18,8 +19,8 @@ _STATUS_CODES = {"awaiting_input": 200, "completed": 200, "refused": 200, "faile
 
 
 async def start_run(request: Request, detach: bool = False) -> func.HttpResponse:
-    asked = _read_run_request(request)
-    attempt = await asking.ask(request.runtime, request.client, asked, request.caller)
+    asked = await _read_run_request(request)
+    attempt = await asking.ask(request.runtime, request.client, asked, request.caller, request.origin)
     if detach or asked.detach:
         location = {"Location": _location(request, attempt, asked.return_on_approval)}
         return respond(await views.run_document(attempt), 201, location)
@@ -40,6 +41,15 @@ async def get_result(request: Request) -> func.HttpResponse:
     if attempt is None or not hmac.compare_digest(token, attempt.token.encode()):
         raise not_found("run")
     return await _answer(request, await _reconciled(request, attempt), 0, request.query(ResultQuery).return_on_approval)
+
+
+async def get_run_file(request: Request) -> func.HttpResponse:
+    token = request.http.params.get("token", "").encode()
+    if attempt := await request.runtime.journal.run(request.path("run_id")):
+        for file in (await views.figures(attempt)).files:
+            if hmac.compare_digest(token, attempt.token_for(file).encode()):
+                return download(file.name, await shelf.read(attempt.conversation, file))
+    raise not_found("file")
 
 
 async def wait_for_run(request: Request) -> func.HttpResponse:
@@ -85,8 +95,8 @@ async def send_call_result(request: Request) -> func.HttpResponse:
     return await _wait(request, attempt, sent)
 
 
-def _read_run_request(request: Request) -> RunRequest:
-    asked = request.body(RunRequest)
+async def _read_run_request(request: Request) -> RunRequest:
+    asked = await request.large_body(RunRequest)
     if header := request.http.headers.get("idempotency-key", "").strip():
         if asked.idempotency_key not in ("", header):
             raise bodies.invalid("idempotency_key and the Idempotency-Key header differ; send one of them.")
