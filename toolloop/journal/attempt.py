@@ -99,9 +99,12 @@ class Conversation:
         return list({attempt.turn: attempt for attempt in attempts if attempt}.values())
 
     async def last_number(self) -> int:
-        known = self.journal.last_numbers
-        known[self.uid] = number = await self.admissions.last_number(known.get(self.uid, 0))
+        self.note_number(number := await self.admissions.last_number(self.journal.last_numbers.get(self.uid, 0)))
         return number
+
+    def note_number(self, taken: int) -> None:
+        """The next search for the last number starts here."""
+        self.journal.last_numbers[self.uid] = taken
 
     async def clear(self, *, keep_ends: bool) -> None:
         everything = self.folder("", Entry)

@@ -163,6 +163,7 @@ async def _take_number(
         if standing.closes_conversation:
             return None
         if (found := standing.request) and (found is request or found.key_digest == request.key_digest != ""):
+            conversation.note_number(number)
             return Attempt(conversation, number, standing, found, standing.at)
         number += 1
 
