@@ -26,6 +26,7 @@ from toolloop.runs.orchestrations import Client
 from toolloop.runtime import Runtime
 from toolloop.settings import Settings
 from toolloop.tools import loading
+from toolloop.tools.base import Tool
 from toolloop.tools.toolbox import Toolbox
 
 type Activity[Given] = Callable[[Given, Attempt, Task], Awaitable[Plan]]
@@ -66,7 +67,7 @@ class Toolloop:
         for agent, schedule in roster.schedules(Settings()).items():
             timers[f"schedule_{slug(agent)}"] = schedule, partial(self._start_scheduled, agent, schedule)
         names = [contracts.ORCHESTRATOR, *with_runtime, *with_client, *timers, *OPERATIONS]
-        self._tools = loading.load(package, Settings(), names)
+        self.tools, self._problems = loading.load(package, Settings(), names)
         self.configure({})
         with_runtime |= dict.fromkeys(sorted(self.runtime.toolbox.with_own_activity), tool_activity.call_tool)
         for name, activity in with_runtime.items():
@@ -78,10 +79,10 @@ class Toolloop:
         for operation in OPERATIONS.values():
             self._add_route(operation)
 
-    def configure(self, overrides: Mapping[str, str]) -> None:
-        """Build the runtime afresh, with these settings in front of the environment."""
+    def configure(self, overrides: Mapping[str, str], tools: dict[str, Tool] | None = None) -> None:
+        """Build the runtime afresh, with these settings in front of the environment. `tools` replaces the app's."""
         settings = Settings(overrides)
-        self.runtime = Runtime(settings, Toolbox(settings, *self._tools))
+        self.runtime = Runtime(settings, Toolbox(settings, self.tools if tools is None else tools, self._problems))
 
     async def start(self, client: Client, message: str, *, caller: Caller | None = None, **fields: Any) -> RunDocument:
         """Start a run from a trigger of your own. `fields` are those of POST /api/runs, such as `idempotency_key`."""
