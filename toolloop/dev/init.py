@@ -15,7 +15,7 @@ from toolloop.errors import Failure
 # pyproject.toml puts the same files into the wheel.
 EXAMPLE = (
     *("function_app.py", "host.json", "local.settings.example.json", ".funcignore", ".gitignore", ".python-version"),
-    *("orchestrators", "activities", "agents", "infra", "azure.yaml", "connector"),
+    *("orchestrators", "activities", "agents", "infra", "azure.yaml", "connector", "evals.yaml"),
     *("tests/__init__.py", "tests/test_app.py"),
 )
 # The hash of each file as it was written, by which a later `init` knows the files that the user has changed.
