@@ -9,9 +9,9 @@ from openpyxl import Workbook
 from openpyxl.chart import BarChart
 
 from activities.stock.figures import Figures
-from activities.stock.numbers import parse_units
 from activities.stock.table import Column
 from toolloop.errors import ToolError
+from toolloop.tables.numbers import parse_units
 
 HEADER = ["sku", "available_units"]
 

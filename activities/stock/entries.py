@@ -1,6 +1,5 @@
 """The rows of a table that give a figure for a SKU, with what casts doubt on each."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
@@ -11,12 +10,10 @@ import msgspec
 
 from activities.stock import splits
 from activities.stock.headings import bad_source, column_name, fold
-from activities.stock.numbers import NumericCell, proven_marks
+from toolloop.tables.numbers import NumericCell, proven_marks
+from toolloop.tables.totals import TOTAL_WORD
 
 _TOTALS = {"total", "totals", "subtotal", "grand total", "sum", "summe", "gesamt", "合計", "小計", "総計", "計"}
-_TOTAL_WORD = re.compile(
-    r"\b(?:(?:sub)?totals?|sum|\w*summe|gesamt\w*|計|all (?:sites|locations|stores|warehouses))\b|[合小総集]計"
-)
 _DIFFERENT_HEADERS = 100
 _NUMBER_CHARS = 100
 
@@ -106,7 +103,7 @@ class Entries:
                 entry = Entry(sku, number, cell.strip(), numeric, overhang, doubt)
                 if self._find_subtotals and (total_words := _total_words(row)):
                     entry.total_words = total_words
-                    entry.total_label = any(_TOTAL_WORD.fullmatch(fold(text).rstrip(":")) for text in row)
+                    entry.total_label = any(TOTAL_WORD.fullmatch(fold(text).rstrip(":")) for text in row)
                 yield folded, entry
             self._overhangs[0] += even_rows
 
@@ -154,7 +151,7 @@ def _continues(row: list[str], cell: str, layout: _Layout) -> bool:
 
 
 def _total_words(row: list[str]) -> int:
-    return len(_TOTAL_WORD.findall(fold(" ".join(row))))
+    return len(TOTAL_WORD.findall(fold(" ".join(row))))
 
 
 def _position(name: str, header: list[str], row: int) -> int:

@@ -3,11 +3,13 @@
 import csv
 from typing import IO
 
-from activities.stock import workbook
-from activities.stock.delimited import LEGACY_ENCODINGS, read_csv
+from activities.stock.delimited import read_csv
 from activities.stock.headings import bad_source
 from activities.stock.table import Column, GarbledCell
+from activities.stock.workbook import read_workbook
 from toolloop import ToolError
+from toolloop.tables.decoding import LEGACY_ENCODINGS
+from toolloop.tables.workbook import SIGNATURES
 
 _SAVE_AS_UTF8 = "The file's encoding is uncertain, as it is not UTF-8. Save it as CSV UTF-8."
 
@@ -18,10 +20,12 @@ class Figures:
     def __init__(self, file: IO[bytes], column: Column) -> None:
         file.seek(0)
         try:
-            is_workbook = file.read(4) in workbook.SIGNATURES
-            readings = {"": workbook.read_workbook(file, column)} if is_workbook else read_csv(file, column)
+            is_workbook = file.read(4) in SIGNATURES
+            readings = {"": read_workbook(file, column)} if is_workbook else read_csv(file, column)
         except csv.Error as error:
             raise bad_source(f"The file is corrupt, or neither CSV nor a workbook ({error}).") from None
+        except ToolError as error:
+            raise bad_source(error.message) from None
         self._legacy_encoding = not readings.keys().isdisjoint(LEGACY_ENCODINGS)
         self._tables = [table for table in readings.values() if table]
         if not self._tables:

@@ -1,10 +1,9 @@
 """Finding the header of a table, and comparing names as people vary them."""
 
 import unicodedata
-from collections.abc import Iterable
-from itertools import islice
 
 from toolloop import ToolError
+from toolloop.tables.refusals import some
 
 
 class HeaderSearch:
@@ -37,11 +36,6 @@ def fold(text: str) -> str:
 
 def column_name(heading: str) -> str:
     return "".join(filter(str.isalnum, fold(heading)))
-
-
-def some(items: Iterable[str], limit: int = 20) -> str:
-    """A list short enough for a message that a model reads."""
-    return ", ".join(item[:60] if at < limit else "..." for at, item in enumerate(islice(items, limit + 1)))
 
 
 def bad_source(message: str) -> ToolError:

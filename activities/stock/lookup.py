@@ -10,12 +10,12 @@ from tempfile import TemporaryFile
 from typing import IO, TYPE_CHECKING
 from urllib.parse import parse_qs, quote, urlsplit
 
-from activities.stock.numbers import parse_units
 from toolloop import Settings, ToolError, ToolUnavailable, web
 from toolloop.concurrency import Once
 from toolloop.entra import STORAGE_SCOPE
 from toolloop.errors import SettingsError
 from toolloop.limits import MB, TOOL_RESPONSE_BYTES
+from toolloop.tables.numbers import parse_units
 
 if TYPE_CHECKING:
     from activities.stock.figures import Figures

@@ -9,14 +9,14 @@ from fractions import Fraction
 from itertools import chain, islice, repeat
 
 from activities.stock.entries import EXTRA_CELLS, NO_SKU, SPLIT, Entries, Entry
-from activities.stock.headings import HeaderSearch, bad_source, fold, some
+from activities.stock.headings import HeaderSearch, bad_source, fold
 from activities.stock.index import Index
-from activities.stock.numbers import parse_cell, parse_units
 from toolloop import ToolError
+from toolloop.tables.delimited import SEARCH_ROWS
+from toolloop.tables.numbers import parse_cell, parse_units
+from toolloop.tables.refusals import some
 
-MOST_ROW_CHARS = 1_000_000
 _MOST_SKU_ROWS = 100_000
-_SEARCH_ROWS = 200
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ class Table:
 
 def find_table(rows: Iterator[list[str]], search: HeaderSearch, column: Column, separator: str = "") -> Table | None:
     """The table in `rows`, if its header is among the first of them."""
-    for rows_above, row in enumerate(islice(rows, _SEARCH_ROWS)):
+    for rows_above, row in enumerate(islice(rows, SEARCH_ROWS)):
         if search.matches(row):
             return Table(chain(repeat([], rows_above), [row], rows), column, separator)
     return None

@@ -1,48 +1,23 @@
-"""Tables from workbooks, whose cells come from a process with limited memory."""
+"""Stock tables from workbooks."""
 
-import os
-import subprocess
-import sys
-import threading
-import zipfile
-from collections.abc import Generator, Iterator
-from contextlib import closing, suppress
-from itertools import groupby
-from pathlib import Path
 from typing import IO
 
-import msgspec
-
-from activities.stock.headings import HeaderSearch, bad_source, some
-from activities.stock.numbers import NumericCell
-from activities.stock.table import MOST_ROW_CHARS, Column, Table, find_table
-from toolloop.limits import MB
-
-SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_MOST_UNZIPPED_BYTES = 1024 * MB
-_SCRIPT = Path(__file__).with_name("workbook_process.py")
-_TOO_LARGE = "The workbook is too large to read. Delete any stray cells far from the table, or save it as CSV."
-# The memory limit is for the app, however many sources are workbooks.
-_one_at_a_time = threading.Lock()
+from activities.stock.headings import HeaderSearch, bad_source
+from activities.stock.table import Column, Table, find_table
+from toolloop.tables.refusals import some
+from toolloop.tables.workbook import Sheets, read_sheets
 
 
 def read_workbook(file: IO[bytes], column: Column) -> Table:
-    with suppress(zipfile.BadZipFile), zipfile.ZipFile(file) as archive:
-        if sum(member.file_size for member in archive.infolist()) > _MOST_UNZIPPED_BYTES:
-            raise bad_source(_TOO_LARGE)
-    # calamine is fast and reads every format. openpyxl streams xlsx, so size and stray cells cost it no memory.
-    for library in ("calamine", "openpyxl"):
-        with _one_at_a_time, suppress(MemoryError), closing(_rows(file, library)) as rows:
-            return _only_table(rows, column)
-    raise bad_source(_TOO_LARGE)
+    return read_sheets(file, lambda sheets: _only_table(sheets, column))
 
 
-def _only_table(rows: Iterator[tuple[str, list[str]]], column: Column) -> Table:
+def _only_table(sheets: Sheets, column: Column) -> Table:
     search = HeaderSearch(column.name)
     filled: list[str] = []
     chosen = None
-    for name, sheet in groupby(rows, key=lambda named_row: named_row[0]):
-        if (table := find_table((row for _, row in sheet), search, column)) is not None:
+    for name, rows in sheets:
+        if (table := find_table(rows, search, column)) is not None:
             chosen = chosen or table
             filled += [name] if table else []
     if chosen is None:
@@ -51,40 +26,3 @@ def _only_table(rows: Iterator[tuple[str, list[str]]], column: Column) -> Table:
         names = some(map(repr, filled))
         raise bad_source(f"Several sheets have sku and {column.name}: {names}. Keep the columns on one.")
     return chosen
-
-
-def _rows(file: IO[bytes], library: str) -> Generator[tuple[str, list[str]]]:
-    """Every row, with its sheet's name. Raises MemoryError if the library runs into the process's limits."""
-    with subprocess.Popen(
-        # Without -P, numbers.py beside the script would hide the standard library's.
-        [sys.executable, "-P", _SCRIPT, library],
-        # On Azure, only the worker's own path leads to the app's packages.
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "RUST_BACKTRACE": "0"},
-        stdin=file,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
-    ) as process:
-        assert process.stdout
-        sheet = ""
-        try:
-            while line := process.stdout.readline(4 * MOST_ROW_CHARS):
-                if not line.endswith(b"\n"):
-                    raise MemoryError
-                item = msgspec.json.decode(line)
-                if isinstance(item, list):
-                    yield sheet, [cell if type(cell) is str else _text(cell) for cell in item]
-                elif isinstance(item, str):
-                    sheet = item
-                else:
-                    raise bad_source(f"The file is corrupt, password-protected or no workbook ({item['corrupt']}).")
-            if process.wait():
-                raise MemoryError
-        finally:
-            process.kill()
-
-
-def _text(cell: object) -> str:
-    if isinstance(cell, float):
-        # Excel shows 15 digits, which hides the rounding error of a formula.
-        return NumericCell(int(cell) if cell.is_integer() else f"{cell:.15g}")
-    return "" if cell is None else str(cell)
