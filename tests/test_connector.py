@@ -189,7 +189,13 @@ def test_a_maker_can_fill_in_every_field_of_a_question():
     assert fields.keys() == {*documents.RunRequest.__struct_fields__} - {"detach"}
     tool = fields.pop("client_tools")["items"]["properties"]
     assert tool.keys() == {*documents.ClientTool.__struct_fields__}
-    assert {field["type"] for field in (*fields.values(), *tool.values())} == {"string", "number", "boolean"}
+    file = fields.pop("attachments")["items"]["properties"]
+    assert file["content"]["format"] == "byte"
+    assert {field["type"] for field in (*fields.values(), *tool.values(), *file.values())} == {
+        "string",
+        "number",
+        "boolean",
+    }
 
 
 def test_each_agent_input_is_a_list_of_the_agents():
@@ -294,6 +300,7 @@ def test_a_run_document_fits_the_connectors_schema():
         *(documents.Error("", ""), "model", documents.Usage(1, 2, 3, 4, 5, 6)),
         [documents.PendingCall("call", "tool", "{}")],
         *("agent", "user", {"team": "sales"}, "2026-01-01T00:00:00Z", ""),
+        [documents.FileDocument("report.csv", "text/csv", 1, "https://example.com")],
     )
     schema = {"$ref": "#/definitions/RunDocument", "definitions": CONNECTOR["definitions"]}
     jsonschema.Draft4Validator(schema).validate(msgspec.to_builtins(run))

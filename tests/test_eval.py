@@ -17,23 +17,7 @@ from toolloop.dev import init
 from toolloop.dev.evals import checks, reading
 from toolloop.dev.evals.cases import BadCase, Expectation, is_subset
 
-# Adds the subcommand. Once cli.py has it, COMMAND is [sys.executable, "-Pm", "tests.support.launch"].
-WITH_EVAL = """
-from pathlib import Path
-from tests.support import launch
-from toolloop.dev import cli
-from toolloop.dev.evals.command import run
-parser = cli.argparse.ArgumentParser()
-parser.add_argument("name")
-parser.add_argument("file", nargs="?", type=Path)
-parser.add_argument("--repeat", type=int, default=0)
-parser.add_argument("--junit", type=Path)
-parser.add_argument("--only", default="")
-parser.set_defaults(command=lambda given: run(given.file, given.repeat, given.junit, given.only))
-cli._parser = lambda: parser
-launch.main()
-"""
-COMMAND = [sys.executable, "-P", "-c", WITH_EVAL]
+COMMAND = [sys.executable, "-Pm", "tests.support.launch"]
 
 
 def toolloop_eval(folder, *options, **settings):

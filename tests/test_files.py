@@ -17,6 +17,7 @@ from tests.support.app import ROOT, clean_environment, signed_in
 from tests.support.model import call, error, run_program, say
 from tests.support.server import eventually
 from tests.test_docs import blocks
+from toolloop import ToolCall, testing, tool
 
 TOOLS = ROOT / "tests" / "file_tools"
 PNG, PDF = b"\x89PNG\r\n\x1a\n" + bytes(40), b"%PDF-1.7\n1 0 obj <</Type /Page>> endobj"
@@ -220,3 +221,15 @@ def test_the_documented_examples_run_from_the_command(tmp_path, model):
     subprocess.run(command, cwd=tmp_path, env=settings, check=True, timeout=120)
     saved = {path.name: path.read_text("utf-8-sig").split() for path in tmp_path.glob("downloads/*/*")}
     assert saved == {"large.csv": ["SKU,Units", "planted-101-sku,101"], "notes.md": ["A", "B"], "count.txt": ["2"]}
+
+
+def test_a_tool_under_test_reads_and_adds_files():
+    @tool
+    async def shout(call: ToolCall) -> str:
+        """Shout."""
+        file = await call.attachment("a.txt")
+        call.add_file("b.txt", file.data.upper())
+        return file.content_type
+
+    files = {"a.txt": b"a"}
+    assert testing.call(shout, files=files) == {"result": "text/plain"} and files["b.txt"] == b"A"

@@ -8,7 +8,7 @@ import json
 import tempfile
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -20,12 +20,14 @@ from toolloop import jsontext
 from toolloop.callers import Caller
 from toolloop.dev import demo_model, host, routes
 from toolloop.dev.ask import Api
+from toolloop.errors import ToolError
+from toolloop.files import shelf
 from toolloop.jsontext import Json
 from toolloop.model import target
 from toolloop.runtime import Runtime
 from toolloop.settings import Settings
 from toolloop.tools import function, invocation
-from toolloop.tools.base import ToolCall
+from toolloop.tools.base import FileData, ToolCall
 from toolloop.tools.toolbox import Toolbox
 
 type Call = tuple[str, Json]
@@ -40,20 +42,33 @@ def call(
     caller: Caller | None = None,
     user: str = "",
     context: Json | None = None,
+    files: dict[str, bytes] | None = None,
 ) -> Any:
-    """The result as the model would get it. Bad arguments, a bad result and the tool's own faults raise ToolError."""
+    """The result as the model would get it. Bad arguments, a bad result and the tool's own faults raise ToolError.
+
+    `files` is the attachments, by name. The files that the tool makes are added to it.
+    """
     declared = [declaration for declaration in function.declared if declaration.function is tool]
     if not declared:
         raise TypeError(f"{tool!r} is not marked with @tool.")
     built = declared[-1].make()
 
+    async def attachment(name: str) -> FileData:
+        if files is None or name not in files:
+            raise ToolError("not_found", f"There is no attachment {name!r}.")
+        return FileData(name, files[name], shelf.entry(name, b"").content_type)
+
     async def once() -> Any:
         runtime = Runtime(settings := Settings(), Toolbox(settings, {}, []))
         given, who = built.read_arguments(jsontext.dumps(arguments or {})), caller or Caller()
         made = ToolCall(key="test", run_id="test", caller=who, app=runtime, user=who.user(user), context=context or {})
+        made = replace(made, attachment=attachment)
         try:
             with runtime.http.lent():
-                return json.loads((await invocation.invoke(built, made, lambda: built.invoke(given, made))).output)
+                result = await invocation.invoke(built, made, lambda: built.invoke(given, made))
+            if files is not None:
+                files.update({file.name: file.data for file in made.files})
+            return json.loads(result.output)
         finally:
             await runtime.close()
 

@@ -45,6 +45,9 @@ async def running(
             demo, demo_url = await routes.listen(demo_model.handle, 0)
             stack.push_async_callback(demo.cleanup)
             overrides |= {"OPENAI_BASE_URL": demo_url, "OPENAI_MODEL": demo_model.NAME, "OPENAI_API_KEY": ""}
+            if given.text("TOOLLOOP_PROGRAMS").lower() in ("", "auto"):
+                # The demo has no hosted programs, and finding that out would log a warning.
+                overrides["TOOLLOOP_PROGRAMS"] = "local"
             say("Using the rule-based demo model: no model is set.")
         loop.configure(overrides, tools)
         stack.push_async_callback(loop.runtime.close)
