@@ -27,6 +27,7 @@ def read(content, sheet=""):
     [
         *[CLEAN.encode(encoding) for encoding in ("utf-8", "utf-8-sig", "utf-16", "cp932")],
         *[GERMAN.replace(";", separator) for separator in ";\t|"],
+        f"```\n{CLEAN}```\n",
         "sep=^\n" + GERMAN.replace(";", "^"),
         CLEAN.replace("\n", "\r\n,,,,\r\n\r\n"),
         CLEAN.replace("\n", ",\r"),
@@ -51,6 +52,8 @@ def test_a_title_is_noted(title):
     ("cells", "values", "note"),
     [
         (["1.234", "2,5"], [1234, 2.5], ""),
+        (["31 Jan 2027", "March 5, 2027"], ["2027-01-31", "2027-03-05"], ""),
+        (["a\u00a0b"], ["a b"], ""),
         (["TRUE", "false"], [True, False], ""),
         (["01/02/2027", "01/13/2027"], ["2027-01-02", "2027-01-13"], ""),
         (["2027/1/2 9:30"], ["2027-01-02T09:30:00"], ""),
@@ -78,6 +81,9 @@ def test_a_column_changes_type_only_as_a_whole(cells, values, note):
         ("sku,qty\na,1\nsku,qty\nb,2\n", 2, "repeat the header"),
         ("sku,qty\na,1\n\nsite,size\nEast,2\n", 3, "Row 4 of the file may begin another table"),
         ("sku,qty,note\na,1,234\nb,2\n", 2, "fewer cells"),
+        ("sku,due\na,46418\n", 1, "days since"),
+        ("sku,qty\n,kg\na,1\n", 2, "may hold units"),
+        (xlsx(Cover=[["Export"]], Data=[["a", "b"]]), 0, "The others: 'Data'"),
         ("a,1\nb,2\n", 1, "may be data"),
         ("sku,qty\nCrème,1\n".encode("cp1252"), 1, "Windows-1252"),
         (xlsx(S=[["sku", "qty"], ["a", "=1+1"]]), 1, "never calculated"),

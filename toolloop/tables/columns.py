@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from toolloop.tables.dates import iso_dates
+from toolloop.tables.dates import are_day_counts, iso_dates
 from toolloop.tables.numbers import NumericCell, parse_cell, parse_units, proven_marks
 
 type Value = str | int | float | bool | None
@@ -27,7 +27,10 @@ def column_values(name: str, cells: list[str], comma_separated: bool, notes: lis
         values = None
     if values is None:
         return [str(cell) or None for cell in cells]
-    return [parse_units(float(cell)) if type(cell) is NumericCell else values.get(cell) for cell in cells]
+    column = [parse_units(float(cell)) if type(cell) is NumericCell else values.get(cell) for cell in cells]
+    if are_day_counts(name, column):
+        notes.append(f"Column {name!r:.60} may hold dates as a spreadsheet counts them: days since 1899-12-30.")
+    return column
 
 
 def _truths(written: list[str]) -> Mapping[str, Value] | None:

@@ -47,6 +47,8 @@ def split_header(rows: list[Row], notes: list[str]) -> tuple[Row, list[Row]]:
     for row in body:
         if len(names) > 1 and names.issubset(row.cells) and row.cells[: len(header.cells)] != header.cells:
             raise bad_file(f"Row {row.number} repeats the header with its columns moved. Keep one table in a file.")
+    if len(body) > 1 and not body[0].has_figures and body[0].filled < body[1].filled and body[1].has_figures:
+        notes.append(f"Row {body[0].number} of the file may hold units or more headings. It is read as data.")
     _note_second_table(body, notes)
     return header, body
 

@@ -42,7 +42,10 @@ def read(data: bytes, sheet: str = "") -> Table:
             name, names, rows = workbook.read_sheets(file, lambda sheets: _choose(sheets, sheet))
     except OSError as error:
         raise bad_file(f"The workbook cannot be opened: {error.strerror}.") from None
-    return replace(_table(rows, "", []), sheet=name, sheets=names)
+    table = _table(rows, "", [])
+    if not sheet and len(names) > 1 and (len(table.columns) < 2 or not table.rows):
+        table.notes.append(f"This sheet may be only a cover. The others: {some(map(repr, names[1:]))}.")
+    return replace(table, sheet=name, sheets=names)
 
 
 def _read_text(data: bytes) -> Table:
@@ -96,13 +99,18 @@ def _collect(lines: Iterable[list[str]]) -> list[Row]:
             if char_count > _MOST_CHARS:
                 raise bad_file(f"The table has more than the limit of {_MOST_CHARS:,} characters.")
             # Stripping a NumericCell would make it plain text.
-            rows.append(Row(number, [cell.strip() if type(cell) is str else cell for cell in cells]))
+            rows.append(Row(number, [_plain(cell) if type(cell) is str else cell for cell in cells]))
     return rows
+
+
+def _plain(cell: str) -> str:
+    # A no-break space looks like a space, and would fail every comparison with one.
+    return cell.strip().replace("\u00a0", " ")
 
 
 def _is_rule(joined: str) -> bool:
     """Whether a row is a line drawn in text."""
-    return len(joined) > 2 and not joined.strip("-=_:+ ")
+    return len(joined) > 2 and not joined.strip("-=_:+` ")
 
 
 def _table(rows: list[Row], separator: str, notes: list[str]) -> Table:
