@@ -1,13 +1,19 @@
 """Where searchWeb, get_inventory and get_demand get their facts."""
 
 import asyncio
+import re
+import runpy
+import sqlite3
+from contextlib import closing
+from pathlib import Path
 
 import pytest
 
+from activities.get_inventory import get_inventory
 from activities.stock.lookup import Source
 from tests.support.model import call, calls, say
 from tests.support.server import Http
-from toolloop import web
+from toolloop import ToolError, testing, web
 from toolloop.entra import Entra
 from toolloop.settings import Settings
 
@@ -124,6 +130,112 @@ def test_an_http_source(new_app, model, backend):
     ask_for(app, model, "a&b=c", tool="get_demand")
     assert backend.received[-1].query == {"sku": "a&b=c"}
     assert backend.received[-1].headers["authorization"] == "Bearer fake-entra-token-for-api://demand/.default"
+
+
+@pytest.fixture
+def look_up(backend, monkeypatch):
+    """The units that get_inventory finds in a reply, or its error's code and message."""
+
+    def look_up(reply, sku="a", path="/items?$filter=No eq '{sku}'", **settings):
+        backend.answer = lambda request: reply
+        for name, value in {"SOURCE": backend.url + path, **settings}.items():
+            monkeypatch.setenv(f"INVENTORY_{name}", value)
+        try:
+            return testing.call(get_inventory, {"sku": sku})["available_units"]
+        except ToolError as error:
+            return f"{error.code}: {error.message}"
+
+    return look_up
+
+
+TWO_SITES = [{"No": "a", "Qty": "40.500", "Site": "E"}, {"No": "a", "Qty": 1.5, "Site": "W"}]
+
+
+@pytest.mark.parametrize(
+    ("reply", "field", "settings", "units"),
+    [
+        ({"value": [{"inventory": 42}], "@odata.nextLink": None}, "value[].inventory", {}, 42),
+        ({"d": {"results": TWO_SITES}}, "d.results[].Qty", {"REPEATS": "sum"}, 42),
+        ({"d": {"Qty": " 5.000-"}}, "d.Qty", {}, -5),
+        ({"value": TWO_SITES}, "value[?Site=='W'].Qty", {}, 1.5),
+        ({"value": [{"Qty": 7}, {"Qty": "7"}]}, "value[].Qty", {"REPEATS": "same"}, 7),
+        ({"value": [*TWO_SITES, {"No": "ab", "Qty": 9}]}, "value[].Qty", {"REPEATS": "sum", "SKU_FIELD": "No"}, 42),
+        ({"No": "a", "bins": [{"No": "B1", "Qty": 4}]}, "bins[].Qty", {"SKU_FIELD": "No"}, 4),
+        ({"在庫数": 3, "next": "b"}, "在庫数", {}, 3),
+    ],
+)
+def test_erp_replies(look_up, reply, field, settings, units):
+    assert look_up(reply, UNITS_FIELD=field, **settings) == units
+
+
+@pytest.mark.parametrize(
+    ("reply", "field", "error"),
+    [
+        ({"value": []}, "value[].Qty", "unknown_sku"),
+        ({"value": []}, "sum(value[].Qty)", "unknown_sku"),
+        ({"d": {"results": []}}, "d.results[0].Qty", "unknown_sku"),
+        ({"value": TWO_SITES}, "", r"bad_source.*INVENTORY_UNITS_FIELD.*value\[\]\.Qty"),
+        ({"value": TWO_SITES}, "value[].qty", "bad_source.*INVENTORY_UNITS_FIELD"),
+        ({"value": TWO_SITES}, "value[].Qty", "bad_source.*INVENTORY_REPEATS"),
+        ({"value": TWO_SITES}, "sum(value[].Qty)", "bad_source.*INVENTORY_UNITS_FIELD"),
+        ({"value": [{"Qty": 1}, {"Qty": None}]}, "value[].Qty", "bad_source.*one or more rows"),
+        ({"value": [{"Qty": 1}], "@odata.nextLink": "p2"}, "sum(value[].Qty)", "bad_source.*next page"),
+        ({"value": [], "@odata.nextLink": "p2"}, "value[].Qty", "bad_source.*next page"),
+        ({"d": {"results": [{"Qty": 1}], "__next": "p2"}}, "d.results[].Qty", "bad_source.*next page"),
+        ({"rows": [{"Qty": 1}], "links": {"next": "p2"}}, "rows[].Qty", "bad_source.*next page"),
+        (Http(200, b'[{"Qty": 1}]', headers={"Link": '<p2>; rel="next"'}), "[].Qty", "bad_source.*next page"),
+        (Http(200, b"<?xml version='1.0'?><feed/>"), "d.Qty", "upstream_error.*format=json"),
+        ({"value": []}, "value[.Qty", "not_configured.*INVENTORY_UNITS_FIELD"),
+    ],
+)
+def test_erp_replies_without_a_sure_figure(look_up, reply, field, error):
+    assert re.match(error, look_up(reply, UNITS_FIELD=field))
+
+
+def test_the_sku_field_of_a_reply(look_up):
+    assert "unknown_sku" in look_up({"value": TWO_SITES}, "b", UNITS_FIELD="value[].Qty", SKU_FIELD="No")
+    assert "unknown_sku" in look_up({"d": TWO_SITES[0]}, "b", UNITS_FIELD="d.Qty", SKU_FIELD="No")
+    assert "INVENTORY_SKU_FIELD" in look_up({"value": TWO_SITES}, UNITS_FIELD="value[].Qty", SKU_FIELD="Item")
+
+
+@pytest.mark.parametrize(
+    ("path", "query"),
+    [
+        ("/items?$filter=Site eq 'E' and No eq '{sku}'", {"$filter": "Site eq 'E' and No eq 'O''Ring & co'"}),
+        ("/items?%24filter=No%20eq%20%27{sku}%27", {"$filter": "No eq 'O''Ring & co'"}),
+        ("/items?sku={sku}", {"sku": "O'Ring & co"}),
+    ],
+)
+def test_a_quote_in_a_sku_is_doubled_only_in_an_odata_string(look_up, backend, path, query):
+    assert look_up({"available_units": 1}, "O'Ring & co", path) == 1
+    assert backend.received[0].query == query
+
+
+@pytest.mark.parametrize("path", ["/stock/{sku}", "/stock.xlsx"])
+@pytest.mark.parametrize(
+    "reply",
+    [
+        Http(200, b"\n<!-- x -->\n<!DOCTYPE html><html><form>"),
+        Http(302, headers={"Location": "/oauth2/authorize?state=private"}),
+        Http(401, b"<html>", headers={"Content-Type": "text/html"}),
+    ],
+)
+def test_a_sign_in_page_is_called_that(look_up, reply, path):
+    error = look_up(reply, path=path)
+    assert "sign-in page" in error and "INVENTORY_AUTH_HEADER" in error and "private" not in error
+
+
+def test_the_sql_example(tmp_path, monkeypatch):
+    page = (Path(__file__).parents[1] / "docs" / "sql-tool.md").read_text()
+    schema, code = (re.search(rf"```{language}\n(.*?)```", page, re.DOTALL)[1] for language in ("sql", "python"))
+    with closing(sqlite3.connect(tmp_path / "orders.db")) as database:
+        database.executescript(schema)
+    monkeypatch.setenv("ORDERS_DATABASE", str(tmp_path / "orders.db"))
+    (tmp_path / "open_orders.py").write_text(code)
+    tool = runpy.run_path(str(tmp_path / "open_orders.py"))["get_open_orders"]
+    orders = [{"order_id": "PO-2", "units": 5}, {"order_id": "PO-1", "units": 40}]
+    assert testing.call(tool, {"sku": "sku_123"}) == {"orders": orders, "more": False}
+    assert testing.call(tool, {"sku": "' OR ''='"}) == {"orders": [], "more": False}
 
 
 def test_a_file_is_read_again_when_it_changes(new_app, model, tmp_path):

@@ -8,18 +8,18 @@ import pytest
 from openpyxl import Workbook
 from openpyxl.chart import BarChart
 
+from activities.stock.column import Column
 from activities.stock.figures import Figures
-from activities.stock.table import Column
 from toolloop.errors import ToolError
 from toolloop.tables.numbers import parse_units
 
 HEADER = ["sku", "available_units"]
 
 
-def read(content, repeats="", name="available_units"):
+def read(content, repeats="", name="available_units", **settings):
     with TemporaryFile() as file:
         file.write(content.encode() if isinstance(content, str) else content)
-        return Figures(file, Column(name, "INVENTORY_REPEATS", repeats))
+        return Figures(file, Column(name, "INVENTORY", repeats, **settings))
 
 
 def column(*cells, separator=";"):
@@ -295,6 +295,52 @@ def test_workbook():
     assert "is empty" in refusal(table.units, "none")
 
 
+@pytest.mark.parametrize(
+    ("content", "sku_field", "units_field"),
+    [
+        ("在庫表\n品番,倉庫,在庫数\na,東京,40\na,大阪,2\n合計,,42\n".encode("cp932"), "品番", "在庫数"),
+        ("ITEM NO;On Hand $;On Hand\na;9;42\n\nItem No.;x;Price\na;1;1\n", "Item No.", "On Hand"),
+        ("#,Qty 2027\na,40\nQty 2027,#\n2,a\n", "#", "Qty 2027"),
+    ],
+)
+def test_headers_from_settings(content, sku_field, units_field):
+    assert read(content, "sum", sku_field=sku_field, units_field=units_field).units("a") == 42
+
+
+SITES = xlsx(
+    Notes=[["Read me"]],
+    Site1=[HEADER, ["a", 40], ["b", "n/a"]],
+    Site2=[["Osaka"], HEADER[::-1], [2, "a"]],
+    Summary=[HEADER, ["a", 42]],
+    Prices=[["sku", "price"], ["a", 9]],
+)
+
+
+@pytest.mark.parametrize("sheets", ["site1, SITE2", "Site*", "*, !Summary, !Prices", "!Su*,!P*", "Summary"])
+def test_a_sheet_for_each_site(sheets):
+    assert read(SITES, "sum", sheets=sheets).units("a") == 42
+
+
+@pytest.mark.parametrize(
+    ("sheets", "cause"),
+    [
+        ("Site1, Site3", "matches 'site3'"),
+        ("S*", "Add !Summary"),
+        ("*, !Summary", "'Prices' has no"),
+        ("Notes", "'Notes'"),
+    ],
+)
+def test_sheets_that_would_give_a_wrong_sum(sheets, cause):
+    message = refusal(lambda data: read(data, "sum", sheets=sheets), SITES)
+    assert cause in message and "INVENTORY_SHEETS" in message
+
+
+def test_errors_name_the_sheet():
+    table = read(SITES, sheets="Site*")
+    assert "2 in row 3 of sheet 'Site2'. Set INVENTORY_REPEATS" in refusal(table.units, "a")
+    assert "Row 3 of sheet 'Site1'" in refusal(table.units, "b")
+
+
 def with_sheet_xml(edit):
     """A workbook where SKU a has 42, and whose sheet is the pieces that `edit` makes of its XML."""
     original = zipfile.ZipFile(io.BytesIO(xlsx(Stock=[HEADER, ["a", 42], ["b", 1.234]])))
@@ -330,6 +376,9 @@ def test_a_workbook_that_expands_hugely_is_refused(megabytes):
     ("content", "cause"),
     [
         (b"", "is empty"),
+        ("品番,在庫数\na,1\n", "'品番', '在庫数'. Set INVENTORY_SKU_FIELD and INVENTORY_UNITS_FIELD"),
+        ("<!DOCTYPE html>\n<title>Contoso</title>", "sign-in page"),
+        ('{"value": []}', "Put {sku} in INVENTORY_SOURCE"),
         (" \r\n", "is empty"),
         ("sku,available_units\n", "no rows"),
         ("Stock\nsku;qty\na;1\n", "no column named available_units. Headers found: 'sku', 'qty'"),
@@ -342,7 +391,7 @@ def test_a_workbook_that_expands_hugely_is_refused(megabytes):
         (xlsx(), "is empty"),
         (xlsx(Stock=[HEADER, ["a", 1]])[:500], "corrupt"),
         (xlsx(Stock=[["sku", "qty"]]), "Headers found: 'sku', 'qty'"),
-        (xlsx(East=[HEADER, ["a", 1]], West=[HEADER, ["b", 2]]), "'East', 'West'"),
+        (xlsx(East=[HEADER, ["a", 1]], West=[HEADER, ["b", 2]]), "'East', 'West'. Set INVENTORY_SHEETS"),
     ],
     ids=lambda value: "bytes" if isinstance(value, bytes) else None,
 )

@@ -2,8 +2,9 @@
 
 from typing import IO
 
+from activities.stock.column import Column
 from activities.stock.headings import HeaderSearch, bad_source
-from activities.stock.table import Column, Table, find_table
+from activities.stock.table import Table
 from toolloop import ToolError
 from toolloop.tables.decoding import encodings
 from toolloop.tables.delimited import read_rows, separators
@@ -27,8 +28,8 @@ def read_csv(file: IO[bytes], column: Column) -> dict[str, Table]:
 
 
 def _read_text(stream: IO[str], column: Column) -> Table:
-    search = HeaderSearch(column.name)
+    search = HeaderSearch(column)
     for separator in separators(stream):
-        if (table := find_table(read_rows(stream, separator), search, column, separator)) is not None:
-            return table
+        if rows := search.find(read_rows(stream, separator)):
+            return Table([("", rows)], column, separator)
     raise search.failure()

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from activities.stock import splits
+from activities.stock.column import Column
 from activities.stock.headings import bad_source, column_name, fold
 from toolloop.tables.numbers import NumericCell, proven_marks
 from toolloop.tables.totals import TOTAL_WORD
@@ -33,6 +34,11 @@ class Entry(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     total_words: int = 0
     # Whether a cell says only "total" or the like.
     total_label: bool = False
+    sheet: str = ""
+
+    @property
+    def place(self) -> str:
+        return f"{self.row} of sheet {self.sheet!r}" if self.sheet else str(self.row)
 
 
 class _Layout(NamedTuple):
@@ -46,12 +52,13 @@ class _Layout(NamedTuple):
 class Entries:
     """Iterates once over folded SKUs and their entries. The attributes describe the whole column after that."""
 
-    def __init__(self, rows: Iterable[list[str]], column: str, separator: str, find_subtotals: bool) -> None:
+    def __init__(self, rows: Iterable[list[str]], column: Column, separator: str, sheet: str) -> None:
         self._rows: Iterator[tuple[int, list[str]]] = enumerate(rows, 1)
         self._column = column
-        self._column_name = column_name(column)
+        self._headings = {column_name(column.sku_name), column_name(column.name)}
+        self._sheet = sheet
         self._separator = separator
-        self._find_subtotals = find_subtotals
+        self._find_subtotals = column.repeats == "sum"
         self._layouts: dict[tuple[str, ...], _Layout] = {}
         self._overhangs: Counter[int] = Counter()
         self.decimal_marks: set[str] = set()
@@ -63,6 +70,7 @@ class Entries:
 
     def __iter__(self) -> Iterator[tuple[str, Entry]]:
         marks_of = lru_cache(maxsize=16_384)(proven_marks)
+        sku_heading, heading_ends_in_digit = fold(self._column.sku_name), self._column.name[-1].isdigit()
         header = next(((number, row) for number, row in self._rows if self._is_header(row)), None)
         while header:
             layout = self._layout(*header)
@@ -73,16 +81,16 @@ class Entries:
                 length = len(row)
                 sku = row[sku_at].strip() if sku_at < length else ""
                 cell = row[units_at] if units_at < length else ""
-                if other_table or not cell[-1:].isdigit():
+                if other_table or heading_ends_in_digit or not cell[-1:].isdigit():
                     # A later header may order its columns differently, or begin a table of something else.
                     if self._is_header(row):
                         header = number, row
                         break
-                    if other_table := other_table or bool(cell and fold(sku) == "sku"):
+                    if other_table := other_table or bool(cell and fold(sku) == sku_heading):
                         continue
                 if not sku:
                     if sku_above and _continues(row, cell, layout):
-                        yield fold(sku_above), Entry(sku_above, number, cell.strip(), doubt=NO_SKU)
+                        yield fold(sku_above), Entry(sku_above, number, cell.strip(), doubt=NO_SKU, sheet=self._sheet)
                     sku_above = ""
                     continue
                 folded = fold(sku)
@@ -100,7 +108,7 @@ class Entries:
                 numeric = type(cell) is NumericCell
                 if not (cell.isdigit() or numeric or doubt) and len(cell) < _NUMBER_CHARS:
                     self.decimal_marks.update(marks_of(cell))
-                entry = Entry(sku, number, cell.strip(), numeric, overhang, doubt)
+                entry = Entry(sku, number, cell.strip(), numeric, overhang, doubt, sheet=self._sheet)
                 if self._find_subtotals and (total_words := _total_words(row)):
                     entry.total_words = total_words
                     entry.total_label = any(TOTAL_WORD.fullmatch(fold(text).rstrip(":")) for text in row)
@@ -108,14 +116,15 @@ class Entries:
             self._overhangs[0] += even_rows
 
     def _is_header(self, row: list[str]) -> bool:
-        return "sku" in (names := set(map(column_name, filter(None, row)))) and self._column_name in names
+        return self._headings.issubset(map(column_name, filter(None, row)))
 
     def _layout(self, number: int, header: list[str]) -> _Layout:
         if layout := self._layouts.get(tuple(header)):
             return layout
         if len(self._layouts) == _DIFFERENT_HEADERS:
             raise bad_source(f"The file has more than {_DIFFERENT_HEADERS} different headers. Keep one.")
-        sku_at, units_at = (_position(name, header, number) for name in ("sku", self._column))
+        sku_at = _position(self._column.sku_name, header, number, bool(self._column.sku_field))
+        units_at = _position(self._column.name, header, number, bool(self._column.units_field))
         named_width = max(at for at, heading in enumerate(header, 1) if heading.strip())
         split_check = None
         if self._separator == ",":
@@ -154,7 +163,10 @@ def _total_words(row: list[str]) -> int:
     return len(TOTAL_WORD.findall(fold(" ".join(row))))
 
 
-def _position(name: str, header: list[str], row: int) -> int:
+def _position(name: str, header: list[str], row: int, from_setting: bool) -> int:
+    # "On Hand" and "On Hand $" differ only in what names are usually compared without.
+    if from_setting and (exact := list(map(fold, header))).count(fold(name)) == 1:
+        return exact.index(fold(name))
     names = list(map(column_name, header))
     if names.count(column_name(name)) > 1:
         raise bad_source(f"Row {row} has more than one column named {name}. Rename or remove all but one.")

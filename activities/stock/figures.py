@@ -1,14 +1,17 @@
 """Units by SKU, from a CSV file or a workbook as people export them."""
 
 import csv
+import re
 from typing import IO
 
+from activities.stock.access import web_page_message
+from activities.stock.column import Column
 from activities.stock.delimited import read_csv
 from activities.stock.headings import bad_source
-from activities.stock.table import Column, GarbledCell
+from activities.stock.table import GarbledCell
 from activities.stock.workbook import read_workbook
 from toolloop import ToolError
-from toolloop.tables.decoding import LEGACY_ENCODINGS
+from toolloop.tables.decoding import LEGACY_ENCODINGS, is_html
 from toolloop.tables.workbook import SIGNATURES
 
 _SAVE_AS_UTF8 = "The file's encoding is uncertain, as it is not UTF-8. Save it as CSV UTF-8."
@@ -19,13 +22,14 @@ class Figures:
 
     def __init__(self, file: IO[bytes], column: Column) -> None:
         file.seek(0)
+        start = file.read(4096)
         try:
-            is_workbook = file.read(4) in SIGNATURES
+            is_workbook = start.startswith(SIGNATURES)
             readings = {"": read_workbook(file, column)} if is_workbook else read_csv(file, column)
         except csv.Error as error:
             raise bad_source(f"The file is corrupt, or neither CSV nor a workbook ({error}).") from None
         except ToolError as error:
-            raise bad_source(error.message) from None
+            raise bad_source(_other_format(start, column.prefix) or error.message) from None
         self._legacy_encoding = not readings.keys().isdisjoint(LEGACY_ENCODINGS)
         self._tables = [table for table in readings.values() if table]
         if not self._tables:
@@ -51,3 +55,12 @@ class Figures:
         if len(values) > 1 or not all(isinstance(error, GarbledCell) for error in refusals):
             raise bad_source(f"SKU {sku!r:.100} reads differently in Shift_JIS and Windows-1252. {_SAVE_AS_UTF8}")
         return values.pop()
+
+
+def _other_format(start: bytes, prefix: str) -> str:
+    """What to do about a source that is no table at all."""
+    if is_html(start):
+        return web_page_message(prefix)
+    if re.match(rb'\s*(?:\[\s*)?\{\s*"', start):
+        return f"The source gives JSON, which is asked for one SKU at a time. Put {{sku}} in {prefix}_SOURCE."
+    return ""

@@ -3,19 +3,21 @@
 import asyncio
 import hashlib
 import importlib
+import re
 import time
 from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, TYPE_CHECKING
-from urllib.parse import parse_qs, quote, urlsplit
+from urllib.parse import parse_qs, quote, unquote, urlsplit
 
+from activities.stock.access import check_access
+from activities.stock.column import Column
 from toolloop import Settings, ToolError, ToolUnavailable, web
 from toolloop.concurrency import Once
 from toolloop.entra import STORAGE_SCOPE
 from toolloop.errors import SettingsError
 from toolloop.limits import MB, TOOL_RESPONSE_BYTES
-from toolloop.tables.numbers import parse_units
 
 if TYPE_CHECKING:
     from activities.stock.figures import Figures
@@ -31,7 +33,7 @@ class Source:
         self._import_reader = Once(lambda: importlib.import_module("activities.stock.figures"))
         self.setting = f"{prefix}_SOURCE"
         self._prefix = prefix
-        self._column = column
+        self._default_name = column
         self._service = f"The {prefix.lower()} source"
         self._table: Figures | ToolError | None = None
         self._version = ""
@@ -48,12 +50,15 @@ class Source:
     async def check(self) -> str:
         try:
             if "{sku}" not in (source := self._settings.text(self.setting)):
-                return f"{len(await self.table())} SKUs{' of sample data' * (source.lower() == SAMPLE)}."
+                count = await asyncio.to_thread(len, await self.table())
+                return f"{count} SKUs{' of sample data' * (source.lower() == SAMPLE)}."
             return f"The endpoint gives {await self.units('sku_123')} for sku_123."
         except ToolError as error:
             if error.code != "unknown_sku":
                 raise
-            return "The endpoint answers 404 for sku_123; ask about one of your own SKUs to confirm the path."
+            return (
+                "The endpoint answers 404 or no rows for sku_123; ask about one of your own SKUs to confirm the path."
+            )
 
     async def table(self) -> "Figures":
         """The file as it is now. Lookups that arrive together share one check for a change."""
@@ -73,16 +78,16 @@ class Source:
         # Such a SKU would name another path, however it was encoded.
         if sku.strip() in ("", ".", ".."):
             raise unknown
-        reply = await self._get(self._settings.text(self.setting).replace("{sku}", quote(sku, safe="")))
+        column = self._column()
+        # SAP answers in XML unless it is asked for JSON.
+        headers = {"Accept": "application/json"} if column.units_field else {}
+        reply = await self._get(_with_sku(self._settings.text(self.setting), sku), headers)
         if reply.status == 404:
             raise unknown
-        body = reply.json()
-        if not isinstance(body, dict) or self._column not in body:
-            raise ToolError("bad_source", f"{self._service} answered without {self._column}.")
-        try:
-            return parse_units(body[self._column])
-        except ValueError:
-            raise ToolError("bad_source", f"{self._service} gave no number for {self._column}.") from None
+        return await asyncio.to_thread(_read_reply, reply, sku, column)
+
+    def _column(self) -> Column:
+        return Column.from_settings(self._settings, self._prefix, self._default_name)
 
     async def _refresh(self, source: str) -> None:
         await self._import_reader()
@@ -92,7 +97,7 @@ class Source:
             path = _SAMPLE_FILE if source.lower() == SAMPLE else self._settings.path(source)
             await self._read(lambda: self._read_file(path))
             return
-        reply = await self._get(source, self._etag, _MOST_FILE_BYTES)
+        reply = await self._get(source, {"If-None-Match": self._etag} if self._etag else {}, _MOST_FILE_BYTES)
         if reply.status != 304:
             # The reading thread takes the only reference to the body, so that it can free it before parsing.
             bodies, etag = [reply.ok().body], reply.headers.get("etag", "")
@@ -130,21 +135,18 @@ class Source:
     def _parse(self, file: IO[bytes], version: str) -> None:
         """Keep the file's figures. A bad file's error is kept too, so that each lookup does not parse it again."""
         from activities.stock.figures import Figures
-        from activities.stock.table import Column
 
-        setting = f"{self._prefix}_REPEATS"
-        repeats = self._settings.text(setting) and self._settings.choice(setting, ("sum", "same"))
+        column = self._column()
         # The old table goes first, to make room for the new one.
         self._table, self._version, self._etag = None, "", ""
         try:
-            self._table = Figures(file, Column(self._column, setting, repeats))
+            self._table = Figures(file, column)
         except ToolError as error:
             # The error is copied, because its traceback holds what was read.
             self._table = ToolError(error.code, error.message)
         self._version = version
 
-    async def _get(self, url: str, etag: str = "", max_bytes: int = TOOL_RESPONSE_BYTES) -> web.Reply:
-        headers = {"If-None-Match": etag} if etag else {}
+    async def _get(self, url: str, headers: dict[str, str], max_bytes: int = TOOL_RESPONSE_BYTES) -> web.Reply:
         scope, parts = self._settings.text(f"{self._prefix}_SCOPE"), urlsplit(url)
         if header := self._settings.text(f"{self._prefix}_AUTH_HEADER"):
             name, colon, value = header.partition(":")
@@ -156,7 +158,26 @@ class Source:
         if scope == STORAGE_SCOPE:
             # Blob storage takes a token only with a version.
             headers["x-ms-version"] = "2023-11-03"
-        return await web.fetch(self._service, "GET", url, headers=headers, scope=scope, max_bytes=max_bytes)
+        reply = await web.fetch(self._service, "GET", url, headers=headers, scope=scope, max_bytes=max_bytes)
+        check_access(reply, self._prefix)
+        return reply
+
+
+def _with_sku(template: str, sku: str) -> str:
+    def encoded(placeholder: re.Match[str]) -> str:
+        before = unquote(template[: placeholder.start()])
+        # In an OData filter or key, a lone quote would end the string, and the rest of the SKU would be query.
+        in_odata_string = before.count("'") % 2 and re.search(r"filter=|apply=|\(", before, re.IGNORECASE)
+        return quote(sku.replace("'", "''") if in_odata_string else sku, safe="")
+
+    return re.sub(r"\{sku\}", encoded, template)
+
+
+def _read_reply(reply: web.Reply, sku: str, column: Column) -> int | float:
+    # Imported here, in a thread, to keep it from both the app's start and its event loop.
+    from activities.stock.endpoint import read_units
+
+    return read_units(reply, sku, column)
 
 
 def _file_version(path: Path) -> str:
