@@ -99,6 +99,12 @@ def test_column_names_are_unique():
     assert read("a,a,,a_2,b\n1,2,3,4,5\n").columns == ["a", "a_3", "column_3", "a_2", "b"]
 
 
+@pytest.mark.parametrize("content", ["sku,,qty\na,x,n/a\nb,y,2\n", "Item,Stock,\nsku,site,qty\na,x,1\nb,y,2\n"])
+def test_a_gap_in_the_first_row_loses_no_data(content):
+    table = read(content)
+    assert (table.columns[0], [row[0] for row in table.rows]) == ("sku", ["a", "b"])
+
+
 def test_one_column():
     assert read("sku\na;b\nc\nd\n").rows == [["a;b"], ["c"], ["d"]]
 
@@ -119,6 +125,7 @@ def test_sheets():
         (xlsx(S=[["a"]])[:500], "corrupt"),
         (b"\x89PNG\r\n\x1a\n\0\0", "binary"),
         ("<html><table>", "HTML"),
+        ("qty\n1,5\n2,5\n", "one number with a comma"),
         ("sku,qty\na,1,234\nb,2\n", "Row 2 has more cells"),
         ("sku,qty,note\na,1,234,\nb,2,\nc,3,\n", "Row 2 has more cells"),
         ("sku,qty\na,1\nqty,sku\n2,b\n", "Row 3 repeats the header"),

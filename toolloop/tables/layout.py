@@ -35,6 +35,8 @@ def split_header(rows: list[Row], notes: list[str]) -> tuple[Row, list[Row]]:
     """The header, and the rows of data."""
     at = _header_position(rows[:SEARCH_ROWS])
     header = rows[at]
+    if at and len(rows[at - 1].cells) == 1 and len(header.cells) == 2 and all(map(_FIGURE.fullmatch, header.cells)):
+        raise bad_file(f"Row {header.number} may be two cells, or one number with a comma. Save the file as xlsx.")
     if at:
         above = " / ".join(" | ".join(filter(None, row.cells)) for row in rows[:at])
         notes.append(f"The header is row {header.number}. Above it, and not in the table: {clip(above, 500)}")
@@ -106,8 +108,12 @@ def _header_position(rows: list[Row]) -> int:
             if row.filled > header.filled:
                 break
             continue
-        signs = follows_a_gap + header.has_figures + rows[at + 1].has_figures
-        if (row.filled > header.filled and signs) or (row.filled == header.filled and signs == 3):
+        figures_below = [column for column, cell in enumerate(rows[at + 1].cells) if _FIGURE.fullmatch(cell)]
+        if row.filled > header.filled:
+            is_header = follows_a_gap or header.has_figures or not all(map(header.cell, figures_below))
+        else:
+            is_header = row.filled == header.filled and follows_a_gap and header.has_figures and bool(figures_below)
+        if is_header:
             best = at
     return best
 
