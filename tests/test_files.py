@@ -233,3 +233,12 @@ def test_a_tool_under_test_reads_and_adds_files():
 
     files = {"a.txt": b"a"}
     assert testing.call(shout, files=files) == {"result": "text/plain"} and files["b.txt"] == b"A"
+
+
+@pytest.mark.parametrize(
+    "table", [b"a,b\n" + b"1,2\n" * 4_000_000, b"c,".join([b""] * 9000) + b"\na" * 600], ids=["long", "wide"]
+)
+def test_a_table_too_large_for_a_program_is_said_to_be(app, model, table):
+    model.script(run_program("await read_table(name='a.csv')"), say("Too large."))
+    assert "250,000 cells" in app.ask(attachments=attached(a_csv=table))["failed_calls"][0]["message"]
+    assert "250,000 cells" in model.requests[0].questions[0]

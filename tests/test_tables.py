@@ -130,7 +130,6 @@ def test_sheets():
         ("sku,qty,note\na,1,234,\nb,2,\nc,3,\n", "Row 2 has more cells"),
         ("sku,qty\na,1\nqty,sku\n2,b\n", "Row 3 repeats the header"),
         (b"a\n" * (10 * 2**20 + 1), "20 MB"),
-        (",".join(f"c{n}" for n in range(9000)) + "\na" * 600, "5,000,000 cells"),
     ],
     ids=lambda value: "",
 )

@@ -60,7 +60,13 @@ def _describe(name: str, data: bytes, room: int) -> File:
     from toolloop import tables
 
     if data.startswith(_WORKBOOKS) or name.lower().endswith(_TABLE_SUFFIXES):
-        return structs.replace(file, preview=f"{shown}: {_of_table(tables.read(data), room)}")
+        try:
+            return structs.replace(file, preview=f"{shown}: {_of_table(tables.read(data), room)}")
+        except ToolError as error:
+            if error.code != "too_large":
+                raise
+            # A tool may still take the file, as to upload it.
+            return structs.replace(file, preview=f"{shown}: neither you nor a program can read it. {error.message}")
     if len((text := tables.text(data)).encode()) <= room:
         return structs.replace(file, preview=f"{shown}: this text: {jsontext.dumps(text)}")
     start_of_it = jsontext.dumps(text[: room // 12])

@@ -1,6 +1,6 @@
 """Tables and text from files as people save them, and tables for people to open.
 
-Every function blocks, and raises `ToolError("bad_file", …)` with the cause.
+Every function blocks, and raises `ToolError("bad_file", …)` with the cause, or `too_large` for too many cells.
 """
 
 from toolloop.tables.decoding import text

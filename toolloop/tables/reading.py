@@ -15,7 +15,7 @@ from toolloop.tables.refusals import bad_file, check_cells, check_size, some
 from toolloop.tables.totals import total_notes
 
 # A workbook stores a repeated text once, so a small file can hold a great deal.
-_MOST_CHARS = 100_000_000
+_MOST_CHARS = 25_000_000
 _MOST_NOTES = 20
 
 

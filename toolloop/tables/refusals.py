@@ -9,7 +9,8 @@ from toolloop.limits import MB
 MOST_FILE_BYTES = 20 * MB
 MOST_ROW_CHARS = 1_000_000
 MOST_COLUMNS = 16_384
-MOST_CELLS = 5_000_000
+# About what a program can hold in its 128 MB.
+MOST_CELLS = 250_000
 
 
 def bad_file(message: str) -> ToolError:
@@ -23,7 +24,7 @@ def check_size(data: bytes) -> None:
 
 def check_cells(count: int) -> None:
     if count > MOST_CELLS:
-        raise bad_file(f"The table has more than the limit of {MOST_CELLS:,} cells.")
+        raise ToolError("too_large", f"The table has more than the limit of {MOST_CELLS:,} cells.")
 
 
 def some(items: Iterable[str], limit: int = 20) -> str:
