@@ -39,6 +39,12 @@ def values(fixed: Mapping[str, Any], parameters: Json, call: ToolCall) -> Json:
     }
 
 
+def taken_from_run(fixed: Mapping[str, Any], call: ToolCall) -> list[str]:
+    """The texts that the placeholders stand for in this call, which the model must not be shown."""
+    sources = sorted({source for text in _leaves(dict(fixed)) for source in _PLACEHOLDER.findall(text)})
+    return [text for source in sources for text in _leaves(_given(source, call)) if text.strip()]
+
+
 def refuse_overrides(arguments: Mapping[str, Any], fixed: Mapping[str, Any]) -> None:
     """A schema that allows additional properties would let a fixed name back in."""
     hidden = _folded(fixed)
@@ -69,6 +75,12 @@ def _given(source: str, call: ToolCall) -> Any:
     if _is_blank(value):
         raise _unusable(source, "the request that started the run gave none")
     return value
+
+
+def _leaves(value: Any) -> list[str]:
+    if isinstance(value, dict | list):
+        return [leaf for part in (value.values() if isinstance(value, dict) else value) for leaf in _leaves(part)]
+    return [] if isinstance(value, bool | None) else [str(value)]
 
 
 def _is_blank(value: Any) -> bool:
