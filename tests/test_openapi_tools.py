@@ -368,11 +368,9 @@ def test_yaml_has_only_the_types_of_json(service, load):
 @pytest.mark.parametrize(
     ("path", "operation", "reason"),
     [
-        ("/a", takes(OBJECT, "multipart/form-data"), "multipart/form-data"),
+        ("/a", takes(OBJECT, "multipart/mixed"), "multipart/mixed"),
         ("/a", takes(OBJECT, "application/xml"), "application/xml"),
         ("/a", gives(OBJECT, "text/xml"), "text/xml"),
-        ("/a", {"parameters": [{"name": "f", "in": "formData", "type": "file"}]}, "uploads a file"),
-        ("/a", {"responses": {"200": {"schema": {"type": "file"}}}}, "downloads a file"),
         ("/a", gives({"items": ref("Outside")}), "other.json#/Item points outside"),
         ("/a", takes({"items": ref("Missing")}), "points at nothing"),
         ("/a", takes({"items": ref("Loop")}), "leads back to itself"),

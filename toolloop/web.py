@@ -7,7 +7,7 @@ import socket
 import sys
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
@@ -111,6 +111,11 @@ def _current() -> _Loan:
     if (loan := _loan.get(None)) is None:
         raise RuntimeError("toolloop.web works within a tool's call. In a test, use toolloop.testing.call.")
     return loan
+
+
+def aside() -> AbstractContextManager[None]:
+    """For requests that are no part of a call's work, such as for a token: a POST among them is not its write."""
+    return _current().http.lent()
 
 
 async def prepare(scope: str = "") -> None:

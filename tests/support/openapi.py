@@ -3,6 +3,7 @@
 import asyncio
 import json
 import time
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -31,9 +32,14 @@ class Service:
     def reset(self):
         self.http = web.Http(entra.Entra(Settings()))
         self.requests = []
+        self.asked_by()
         # Replies, or functions of the request that give one, to use before the standing reply.
         self.script = []
         self.answer({})
+
+    def asked_by(self, **fields):
+        """Set the ToolCall of the calls that follow."""
+        self.tool_call = replace(CALL, files=[], **fields)
 
     def run(self, work):
         async def as_a_tool():
@@ -48,12 +54,13 @@ class Service:
 
     async def handle(self, request):
         seen = {"method": request.method, "target": request.raw_path, "headers": request.headers}
-        self.requests.append(SimpleNamespace(**seen, body=await request.text()))
+        data = await request.read()
+        self.requests.append(SimpleNamespace(**seen, data=data, body=data.decode(errors="replace")))
         reply = self.script.pop(0) if self.script else server.Response(**self.reply)
         return await reply(request) if callable(reply) else reply
 
     def call(self, tool, /, **arguments):
-        result = self.run(tool.invoke(tool.read_arguments(json.dumps(arguments)), CALL))
+        result = self.run(tool.invoke(tool.read_arguments(json.dumps(arguments)), self.tool_call))
         return json.loads(tool.write_result(result))
 
     def sent(self, tool, /, **arguments):
@@ -127,6 +134,12 @@ def identity(monkeypatch):
 
 def token_for(scope, seconds=3600):
     return SimpleNamespace(token=f"for-{scope}", expires_on=time.time() + seconds)
+
+
+def json_reply(body, status=200, **headers):
+    return server.json_response(
+        body, status=status, headers={name.replace("_", "-"): headers[name] for name in headers}
+    )
 
 
 def parameter(name, location, schema=TEXT, **fields):

@@ -12,6 +12,7 @@ from toolloop.tools.openapi import names
 from toolloop.tools.openapi.access import Api
 from toolloop.tools.openapi.dialect import Dialect
 from toolloop.tools.openapi.document import Document, Operation, Unsupported
+from toolloop.tools.openapi.oauth import Tokens
 from toolloop.tools.openapi.tool import OperationTool
 
 _SETTING = "TOOLLOOP_OPENAPI"
@@ -25,16 +26,31 @@ def load(settings: Settings) -> tuple[list[Tool], list[str]]:
         return [], [f"{_SETTING} is not JSON: {error}."]
     tools: dict[str, Tool] = {}
     problems: list[str] = []
+    tokens, file_tools = Tokens(settings), []
     for number, entry in enumerate(entries if isinstance(entries, list) else [entries], 1):
         with _reporting(f"Entry {number} of {_SETTING}", problems):
             api = msgspec.convert(entry, Api)
             with _reporting(api.file, problems):
-                _load_api(api, settings, tools, problems)
+                for tool in _load_api(api, settings, tokens, problems):
+                    if tool.moves_files:
+                        file_tools.append(tool)
+                    else:
+                        _add(tool, tools)
+    # Earlier versions left these out, so in a clash they must not take the name of a tool that is in use.
+    for tool in file_tools:
+        _add(tool, tools)
     return list(tools.values()), problems
 
 
-def _load_api(api: Api, settings: Settings, tools: dict[str, Tool], problems: list[str]) -> None:
+def _add(tool: Tool, tools: dict[str, Tool]) -> None:
+    tool.name = names.unique(tool.name, tools)
+    tools[tool.name] = tool
+
+
+def _load_api(api: Api, settings: Settings, tokens: Tokens, problems: list[str]) -> list[OperationTool]:
     redaction.remember(secret := settings.text(api.key_setting))
+    if api.oauth:
+        redaction.remember(settings.text(api.oauth.client_secret_setting))
     document = Document(settings.path(api.file))
     operations: list[Operation] = []
     for path in document.root.get("paths") or ():
@@ -51,10 +67,15 @@ def _load_api(api: Api, settings: Settings, tools: dict[str, Tool], problems: li
         unmatched = [pattern for pattern in patterns if not any(operation.matches(pattern) for operation in among)]
         problems += [f'"{pattern}" in `{field}` matches no {kind} in {api.file}.' for pattern in unmatched]
     dialects = Dialect(document, for_replies=False), Dialect(document, for_replies=True)
+    tools: list[OperationTool] = []
     for operation in allowed:
         with _reporting(f"{operation.id or operation.route} in {api.file}", problems):
-            name = names.tool_name(api.prefix, operation.id, operation.route, tools)
-            tools[name] = OperationTool(name, api, secret, operation, dialects)
+            name = names.tool_name(api.prefix, operation.id, operation.route)
+            tools.append(OperationTool(name, api, secret, operation, dialects, tokens))
+    used = {name for tool in tools for name in tool.fixed_names}
+    unused = [name for name in api.fixed if names.folded(name) not in used]
+    problems += [f'"{name}" in `fixed` is an argument of no offered operation in {api.file}.' for name in unused]
+    return tools
 
 
 @contextmanager

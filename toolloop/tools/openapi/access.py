@@ -4,8 +4,8 @@ import base64
 import ipaddress
 import re
 from dataclasses import dataclass, field
-from typing import Annotated
-from urllib.parse import urlsplit
+from typing import Annotated, Any
+from urllib.parse import urljoin, urlsplit
 
 from msgspec import Meta, Struct
 
@@ -14,6 +14,18 @@ from toolloop.errors import ToolError
 from toolloop.jsontext import Json
 from toolloop.tools.base import Policy
 from toolloop.tools.openapi.document import Operation, Unsupported
+from toolloop.tools.openapi.oauth import Grant
+
+_ORIGIN = r"https?://([\w.-]+|\[[0-9a-f:]+\])(:[0-9]{1,5})?"
+
+
+class OAuth(Struct, frozen=True, forbid_unknown_fields=True):
+    client_id_setting: Annotated[str, Meta(min_length=1)]
+    client_secret_setting: Annotated[str, Meta(min_length=1)]
+    token_url: str = ""
+    # None takes the scopes that the file asks for.
+    scope: str | None = None
+    parameters: dict[str, str] = {}
 
 
 class Api(Struct, frozen=True, forbid_unknown_fields=True):
@@ -31,12 +43,22 @@ class Api(Struct, frozen=True, forbid_unknown_fields=True):
     role: str = ""
     approver_role: str = ""
     timeout: Annotated[float, Meta(gt=0)] = Policy.timeout
+    fixed: dict[str, Any] = {}
+    max_pages: Annotated[int, Meta(ge=1, le=1000)] = 100
+    oauth: OAuth | None = None
 
     def __post_init__(self) -> None:
         if self.key_header and not self.key_setting:
             raise ValueError("`key_header` needs `key_setting`")
-        if self.scope and self.key_header.lower() == "authorization":
-            raise ValueError("`scope` and `key_header` both want the Authorization header")
+        if self.scope and self.oauth:
+            raise ValueError("`scope` and `oauth` both want the Authorization header; put the scope within `oauth`")
+        if self.has_token and self.key_header.lower() == "authorization":
+            field = "scope" if self.scope else "oauth"
+            raise ValueError(f"`{field}` and `key_header` both want the Authorization header")
+
+    @property
+    def has_token(self) -> bool:
+        return bool(self.scope or self.oauth)
 
 
 @dataclass(frozen=True)
@@ -59,12 +81,12 @@ class Key:
 
 def base_url(api: Api, operation: Operation) -> str:
     url = api.base_url or min(_servers(operation), key=lambda url: not url.startswith("https:"))
-    if not re.fullmatch(r"https?://([\w.-]+|\[[0-9a-f:]+\])(:[0-9]{1,5})?(/[^\s?#{}]*)?", url, re.IGNORECASE):
+    if not re.fullmatch(rf"{_ORIGIN}(/[^\s?#{{}}]*)?", url, re.IGNORECASE):
         if api.base_url:
             raise Unsupported("`base_url` must be an http or https URL with no user, query or fragment")
         raise Unsupported("the file gives no absolute server URL, so set `base_url`")
     parts = urlsplit(url)
-    if (api.key_setting or api.scope) and parts.scheme == "http" and not _is_loopback(parts.hostname or ""):
+    if (api.key_setting or api.has_token) and parts.scheme == "http" and not _is_loopback(parts.hostname or ""):
         raise Unsupported(f"a key or token would go to {parts.hostname} over plain http, so set an https `base_url`")
     return url.rstrip("/")
 
@@ -72,23 +94,58 @@ def base_url(api: Api, operation: Operation) -> str:
 def key(api: Api, secret: str, operation: Operation) -> Key | None:
     if api.key_header:
         return Key(api.key_setting, secret, "header", api.key_header)
-    root = operation.document.root
-    schemes = root.get("securityDefinitions") or (root.get("components") or {}).get("securitySchemes") or {}
-    choices = operation.fields.get("security", root.get("security")) or []
+    schemes, choices = _security(operation)
     if not api.key_setting:
-        if not api.scope and choices and all(choices):
-            raise Unsupported(f"it needs a sign-in ({', '.join(choices[0])}), so set `key_setting` or `scope`")
+        if not api.has_token and choices and all(choices):
+            raise Unsupported(
+                f"it needs a sign-in ({', '.join(choices[0])}), so set `key_setting` or `scope`, or `oauth`"
+            )
         return None
     if operation.fields.get("security") == []:
         return None
     # Connector definitions often declare a scheme without asking for it anywhere.
-    for choice in [choice for choice in choices if choice] or [[name] for name in schemes]:
+    for choice in [list(choice) for choice in choices if choice] or [[name] for name in schemes]:
         keys = [_key(api.key_setting, secret, operation.document.follow(schemes.get(name, {}))) for name in choice]
-        # The token for `scope` fills the Authorization header.
-        keys = [found for found in keys if not (api.scope and found and found.name.lower() == "authorization")]
+        # A token fills the Authorization header.
+        keys = [found for found in keys if not (api.has_token and found and found.name.lower() == "authorization")]
         if len(keys) == 1 and keys[0]:
             return keys[0]
     raise Unsupported("the file names no security scheme that takes one key, so set `key_header`")
+
+
+def grant(api: Api, operation: Operation) -> Grant | None:
+    if not (oauth := api.oauth) or operation.fields.get("security") == []:
+        return None
+    schemes, choices = _security(operation)
+    asked = [(name, scopes) for choice in choices for name, scopes in choice.items()] + [(name, []) for name in schemes]
+    flows = [(_token_url(operation.document.follow(schemes.get(name, {}))), scopes) for name, scopes in asked]
+    declared, scopes = next((flow for flow in flows if flow[0]), ("", []))
+    if not (url := oauth.token_url or (declared and urljoin(base_url(api, operation) + "/", declared))):
+        raise Unsupported("the file has no client credentials flow, so set `token_url` in `oauth`")
+    if not re.fullmatch(rf"{_ORIGIN}(/[^\s#{{}}]*)?", url, re.IGNORECASE):
+        raise Unsupported(
+            "the token URL must be a whole URL with no user or placeholder, so set `token_url` in `oauth`"
+        )
+    if (parts := urlsplit(url)).scheme == "http" and not _is_loopback(parts.hostname or ""):
+        raise Unsupported(
+            f"the client secret would go to {parts.hostname} over plain http, so set an https `token_url`"
+        )
+    scope = " ".join(sorted(scopes or ())) if oauth.scope is None else oauth.scope
+    form = oauth.parameters | ({"scope": scope} if scope else {})
+    service = operation.document.title
+    return Grant(service, url, oauth.client_id_setting, oauth.client_secret_setting, tuple(form.items()))
+
+
+def _security(operation: Operation) -> tuple[Json, list[Json]]:
+    """The file's schemes, and the combinations of them that the operation takes."""
+    root = operation.document.root
+    schemes = root.get("securityDefinitions") or (root.get("components") or {}).get("securitySchemes") or {}
+    return schemes, operation.fields.get("security", root.get("security")) or []
+
+
+def _token_url(scheme: Json) -> str:
+    flow = scheme if scheme.get("flow") == "application" else (scheme.get("flows") or {}).get("clientCredentials")
+    return str((flow or {}).get("tokenUrl") or "")
 
 
 def _key(setting: str, secret: str, scheme: Json) -> Key | None:

@@ -8,10 +8,11 @@ from collections.abc import Container
 _LONGEST = 64
 
 
-def tool_name(prefix: str, operation_id: str, route: str, taken: Container[str]) -> str:
+def tool_name(prefix: str, operation_id: str, route: str) -> str:
+    """The name that an operation wants, for `unique` to settle."""
     words = operation_id if re.search("[A-Za-z]", operation_id) else route.lower()
     name = "_".join(re.findall("[A-Za-z0-9_]+", f"{prefix.rstrip('_')} {words}")).lstrip("_")
-    return unique(name if name[0].isalpha() else f"op_{name}", taken)
+    return name if name[0].isalpha() else f"op_{name}"
 
 
 def argument_name(text: str, taken: Container[str]) -> str:
@@ -19,6 +20,16 @@ def argument_name(text: str, taken: Container[str]) -> str:
     letters = (letter if f"a{letter}".isidentifier() else " " for letter in unicodedata.normalize("NFKC", text))
     name = "_".join("".join(letters).split())
     return unique(name if name.isidentifier() else f"arg_{name}", taken)
+
+
+def folded(text: str) -> str:
+    """One spelling for names that a server may read as the same: `$Filter` and `filter`, `X-User` and `x_user`."""
+    return argument_name(text, ()).upper().casefold()
+
+
+def is_among(text: str, closed: Container[str]) -> bool:
+    """Whether a name, or one that it is an element of as in `app[0]`, is among these folded ones."""
+    return any(folded(text[: end.start()]) in closed for end in re.finditer(r"\[|\Z", text[: 4 * _LONGEST]))
 
 
 def unique(wanted: str, taken: Container[str]) -> str:

@@ -2,14 +2,15 @@
 
 import asyncio
 import re
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from typing import NoReturn
-from urllib.parse import parse_qs, quote, urljoin, urlsplit
+from urllib.parse import quote
 
 from toolloop import jsontext, redaction, web
 from toolloop.errors import Accepted, ToolError
 from toolloop.jsontext import Json
-from toolloop.tools.openapi.access import Key
+from toolloop.tools.openapi.channel import Channel
 from toolloop.tools.openapi.reply import Result, unfinished
 
 # Headers that name a status monitor, which answers 200 with a `status` field while the work goes on.
@@ -24,7 +25,7 @@ _ELSEWHERE = "it points to an address that is not the API's own"
 
 @dataclass(frozen=True)
 class _Handle:
-    """Where to poll, as the journal stores it. A target is a path and a query, with a mark in place of the key."""
+    """Where to poll, as the journal stores it. A target is a path and a query, with marks in place of secrets."""
 
     origin: str
     target: str
@@ -39,12 +40,23 @@ def is_accepted(reply: web.Reply) -> bool:
 
 
 class Poller:
-    def __init__(self, service: str, base_url: str, key: Key | None, scope: str, result: Result) -> None:
-        self._service = service
-        self._origin = _origin(base_url)
-        self._key = key
-        self._scope = scope
+    """For one call. `private` are the values that its fixed arguments take from the run."""
+
+    def __init__(
+        self,
+        channel: Channel,
+        result: Result,
+        read: Callable[[web.Reply], Json],
+        headers: dict[str, str],
+        private: list[str],
+    ) -> None:
+        self._channel = channel
+        self._service, self._origin = channel.service, channel.origin
         self._result = result
+        self._read = read
+        self._headers = {"accept": result.accept} | headers
+        self._marked = {_KEY_MARK: channel.key.secret} if channel.key else {}
+        self._marked |= {f"{{fixed{number}}}": text for number, text in enumerate(private)}
 
     async def begin(self, url: str, reply: web.Reply) -> Json:
         """Raise Accepted for the reply to `url`, or give a result that says why the call cannot be followed."""
@@ -76,7 +88,7 @@ class Poller:
             result_target = self._target(url, location) or handle.result_target or result_target
         if result_target:
             reply = await self._final_reply(result_target, reply)
-        return await asyncio.to_thread(self._result.read, reply)
+        return await asyncio.to_thread(self._read, reply)
 
     def _read_monitor(self, handle: _Handle, reply: web.Reply) -> str:
         """Where a monitor that reports success says that the result is, if it says."""
@@ -103,12 +115,9 @@ class Poller:
 
     async def _get(self, target: str) -> tuple[str, web.Reply]:
         """The last target and its reply, after any redirects that stay on the API's origin."""
-        headers = {"accept": self._result.accept}
-        if self._key and self._key.location == "header":
-            headers[self._key.name.lower()] = self._key.value()
         for _ in range(_MOST_REDIRECTS + 1):
             url = self._url(target)
-            reply = await web.send(self._service, "GET", url, headers=headers, scope=self._scope)
+            reply = await self._channel.send("GET", url, self._headers, max_bytes=self._result.max_bytes)
             following = self._target(url, reply.headers.get("location", ""))
             if reply.status not in _REDIRECTS or not following:
                 return target, reply
@@ -117,42 +126,35 @@ class Poller:
 
     def _target(self, url: str, location: str) -> str:
         """The target that `location` names in a reply to `url`; "" unless it is on the API's origin."""
-        try:
-            parts = urlsplit(urljoin(url, location))
-            if not location or _origin(parts.geturl()) != self._origin:
-                return ""
-        except ValueError:
-            return ""
-        target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
-        secret = self._key.secret if self._key else ""
-        pieces = re.split(_any_spelling(secret), target) if secret else [target]
-        return _KEY_MARK.join(piece.replace("{", "%7B") for piece in pieces)
+        marked = {mark: text for mark, text in self._marked.items() if text}
+        # Escapes are matched whole, so that a short value is not found within one.
+        patterns = [
+            *(f"({_any_spelling(text, mark == _KEY_MARK)})" for mark, text in marked.items()),
+            r"%[0-9a-fA-F]{2}|\{",
+        ]
+
+        def mark(found: re.Match[str]) -> str:
+            return list(marked)[found.lastindex - 1] if found.lastindex else found[0].replace("{", "%7B")
+
+        return re.sub("|".join(patterns), mark, self._channel.target(url, location))
 
     def _url(self, target: str) -> str:
-        if not self._key:
-            return self._origin + target
-        target = target.replace(_KEY_MARK, quote(self._key.secret, safe=""))
-        # A service may put a key of its own for the status address under the same name.
-        if self._key.location == "query" and self._key.name not in parse_qs(target.partition("?")[2]):
-            target += f"{'&' if '?' in target else '?'}{quote(self._key.name)}={quote(self._key.value(), safe='')}"
-        return self._origin + target
+        filled = re.sub(r"\{\w+\}", lambda mark: quote(self._marked.get(mark[0], ""), safe=""), target)
+        return self._channel.url(filled)
 
 
 def _come_back(handle: _Handle, reply: web.Reply) -> NoReturn:
     raise Accepted(jsontext.dumps(asdict(handle)), web.retry_after(reply.headers))
 
 
+def _any_spelling(text: str, is_key: bool) -> str:
+    """A pattern for `text` with any of its characters percent-encoded.
+
+    A bare delimiter may be the address's own, which encoding would change, so it counts only within a key.
+    """
+    bare = {character: f"|{re.escape(character)}" for character in text if is_key or character not in "/?&=+"}
+    return "".join(f"(?:(?i:%{character.encode().hex('%')}){bare.get(character, '')})" for character in text)
+
+
 def _monitor(reply: web.Reply) -> str:
     return next(filter(None, map(reply.headers.get, _MONITOR_HEADERS)), "")
-
-
-def _origin(url: str) -> str:
-    parts = urlsplit(url)
-    host = f"[{parts.hostname}]" if ":" in (parts.hostname or "") else parts.hostname
-    is_default_port = parts.port in (None, 443 if parts.scheme == "https" else 80)
-    return f"{parts.scheme}://{host}" + ("" if is_default_port else f":{parts.port}")
-
-
-def _any_spelling(secret: str) -> str:
-    """A pattern for `secret` with any of its characters percent-encoded."""
-    return "".join(f"(?:(?i:%{character.encode().hex('%')})|{re.escape(character)})" for character in secret)

@@ -9,6 +9,8 @@ from typing import Any
 from toolloop import jsontext, limits, web
 from toolloop.errors import ToolError
 from toolloop.jsontext import Json
+from toolloop.tools.base import ToolCall
+from toolloop.tools.openapi import downloads
 from toolloop.tools.openapi.dialect import Dialect
 from toolloop.tools.openapi.document import Document, Operation, Unsupported
 
@@ -31,6 +33,8 @@ class Result:
         statuses = [status for status in responses if status.startswith("2")] or responses.keys() & {"default"}
         produces = operation.fields.get("produces") or document.root.get("produces") or ["application/json"]
         self.accept = ""
+        # Whether the file gives some success only as a download.
+        self.downloads = False
         shapes: list[Json] = []
         may_be_empty = False
         for status in statuses:
@@ -38,9 +42,14 @@ class Result:
             content = dict.fromkeys(produces, response) if "schema" in response else response.get("content")
             if not content or status == "204" or operation.method == "HEAD":
                 may_be_empty = True
-            elif (shape := self._shape(document, dialect, content)) not in shapes:
+            elif (shape := self._shape(document, dialect, content)) is None:
+                self.downloads = True
+            elif shape not in shapes:
                 shapes.append(shape)
-        self.accept = self.accept or _JSON_OR_ANY
+        self.accept = "*/*" if self.downloads else self.accept or _JSON_OR_ANY
+        self._has_data = bool(shapes)
+        declares_file = self.downloads or any(map(downloads.is_binary, self._media_types))
+        self.max_bytes = limits.FILE_BYTES if declares_file or not shapes else limits.TOOL_RESPONSE_BYTES
         declared = any(shape.keys() - {"description"} for shape in shapes)
         self._wrapped = declared and any(shape.get("type") not in ("object", ["object", "null"]) for shape in shapes)
         textual = [shape.get("type") in ("string", ["string", "null"]) for shape in shapes]
@@ -54,12 +63,19 @@ class Result:
             empty = [{"maxProperties": 0}] if may_be_empty and all("required" in shape for shape in shapes) else []
             self.schema = _any_of(shapes + empty) | {"type": "object"}
         self.schema |= dialect.definitions(self.schema)
+        self.describe({"file": downloads.SCHEMA} if declares_file else {})
 
-    def read(self, reply: web.Reply) -> Json:
+    def describe(self, properties: Json) -> None:
+        """Add fields of our own to `schema`. The API's fields keep their names."""
+        if properties:
+            own = self.schema.get("properties", {})
+            self.schema["properties"] = own | {name: node for name, node in properties.items() if name not in own}
+
+    def read(self, reply: web.Reply, call: ToolCall) -> Json:
         """The data of a 2xx, whether or not it fits `schema`. A write has succeeded even if its reply is unreadable."""
         reply.ok()
         try:
-            return _within_limit(reply, self._data(reply))
+            return _within_limit(reply, self._data(reply, call))
         except ToolError as fault:
             if not self.side_effects:
                 raise
@@ -74,30 +90,49 @@ class Result:
             message = f"{reply.service} answered with a web page, perhaps to ask for a sign-in."
             raise ToolError("invalid_result", message)
 
-    def _data(self, reply: web.Reply) -> Json:
+    def _data(self, reply: web.Reply, call: ToolCall) -> Json:
         if reply.fault:
             raise reply.fault
         if not reply.body.strip():
             return {}
         if self._media_types:
             self.refuse_web_page(reply)
-        value = self._decode(reply)
+        if self.downloads and not (self._has_data and json_type([downloads.media_type(reply)])):
+            return downloads.save(reply, call)
+        try:
+            value = self._decode(reply)
+        except ToolError:
+            if not self._is_file(reply):
+                raise
+            return downloads.save(reply, call)
         return value if isinstance(value, dict) and not self._wrapped else {"result": value}
 
-    def _shape(self, document: Document, dialect: Dialect, content: Json) -> Json:
+    def _is_file(self, reply: web.Reply) -> bool:
+        """Whether a reply that is not the data that was expected says that it is a file."""
+        kind = downloads.media_type(reply)
+        if kind != downloads.ANY_BYTES or downloads.given_name(reply) or kind in self._media_types:
+            return downloads.is_binary(kind) or bool(downloads.given_name(reply))
+        # Servers label anything so, broken JSON too, and after a write the outcome matters more than stray bytes.
+        return not self.side_effects and not reply.body.lstrip().startswith((b"{", b"["))
+
+    def _shape(self, document: Document, dialect: Dialect, content: Json) -> Json | None:
+        """None for a download."""
         self._media_types += content
         if chosen := json_type(content):
             self.accept = self.accept or (_JSON_OR_ANY if "*" in chosen else chosen)
             node = document.follow((content[chosen] or {}).get("schema"))
-            if isinstance(node, dict) and (node.get("type") == "file" or node.get("format") == "binary"):
-                raise Unsupported("it downloads a file")
-            return dialect.convert(node)
+            return None if _is_bytes(node) else dialect.convert(node)
         if chosen := next((kind for kind in content if kind.startswith("text/") and "xml" not in kind), ""):
             self.accept = self.accept or chosen
             return {"type": "string"}
-        raise Unsupported(f"it answers with {', '.join(content)}, and only JSON and text can be read")
+        for kind, media in content.items():
+            if downloads.is_binary(kind) or _is_bytes(document.follow((media or {}).get("schema"))):
+                return None
+        raise Unsupported(f"it answers with {', '.join(content)}, and only JSON, text and files can be read")
 
     def _decode(self, reply: web.Reply) -> Any:
+        if len(reply.body) > limits.TOOL_RESPONSE_BYTES:
+            raise _too_large(reply)
         text, labelled_json = _text(reply), json_type([reply.headers.get("content-type", "")])
         if self._expects_text and not labelled_json:
             return text
@@ -128,9 +163,18 @@ def _with_body(reply: web.Reply, notice: Json) -> Json:
 
 def _within_limit(reply: web.Reply, result: Json) -> Json:
     # Escapes and UTF-8 can make a result larger than the body that it came from.
-    if len(jsontext.dumps(result).encode(errors="replace")) > (limit := limits.TOOL_RESPONSE_BYTES):
-        raise ToolError("too_large", f"{reply.service} answered with more than the limit of {limit // limits.MB} MB.")
+    if len(jsontext.dumps(result).encode(errors="replace")) > limits.TOOL_RESPONSE_BYTES:
+        raise _too_large(reply)
     return result
+
+
+def _too_large(reply: web.Reply) -> ToolError:
+    limit = limits.TOOL_RESPONSE_BYTES // limits.MB
+    return ToolError("too_large", f"{reply.service} answered with more than the limit of {limit} MB.")
+
+
+def _is_bytes(node: Any) -> bool:
+    return isinstance(node, dict) and (node.get("type") == "file" or node.get("format") == "binary")
 
 
 def _text(reply: web.Reply) -> str:
