@@ -85,7 +85,7 @@ def test_the_example_agent_answers(agent_files):
 
 
 def test_the_example_agents_load_and_delegate(new_app, model, agent_files):
-    app = new_app(TOOLLOOP_AGENTS=agent_files, TOOLLOOP_TOOLS="")
+    app = new_app(TOOLLOOP_AGENTS=agent_files, TOOLLOOP_TOOLS="", REPORT_URL="http://127.0.0.1/report")
     listed = app.get("/agents").json()
     tools = {agent["name"]: agent["tools"] for agent in listed["agents"]}
     assert (listed["problems"], tools["default"], tools["lead"]) == ([], ["get_inventory"], ["delegate_planner"])

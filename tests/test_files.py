@@ -15,7 +15,7 @@ import pytest
 from tests.support.agents import by_agent, write_agents
 from tests.support.app import ROOT, clean_environment, signed_in
 from tests.support.model import call, error, run_program, say
-from tests.support.server import eventually
+from tests.support.server import Http, eventually
 from tests.test_docs import blocks
 from toolloop import ToolCall, testing, tool
 
@@ -242,3 +242,21 @@ def test_a_table_too_large_for_a_program_is_said_to_be(app, model, table):
     model.script(run_program("await read_table(name='a.csv')"), say("Too large."))
     assert "250,000 cells" in app.ask(attachments=attached(a_csv=table))["failed_calls"][0]["message"]
     assert "250,000 cells" in model.requests[0].questions[0]
+
+
+def test_an_openapi_tool_uploads_an_attachment_and_downloads_a_file(new_app, model, backend, tmp_path):
+    binary = {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
+    owner = {"name": "filter", "in": "query", "schema": {"type": "string"}}
+    convert = {"operationId": "convert", "parameters": [owner], "requestBody": binary, "responses": {"200": binary}}
+    document = {"openapi": "3.0.3", "servers": [{"url": backend.url}], "paths": {"/convert": {"post": convert}}}
+    (tmp_path / "api.json").write_text(json.dumps(document))
+    entry = {"file": str(tmp_path / "api.json"), "operations": ["*"], "no_approval": ["*"]}
+    app = new_app(TOOLLOOP_OPENAPI=json.dumps(entry | {"fixed": {"filter": """a eq '{user}' or b = "{user}\""""}}))
+    backend.answer = lambda request: Http(200, request.data[::-1], {"Content-Type": "application/pdf"})
+    model.script(
+        lambda seen: call("convert", **dict.fromkeys(seen.tools["convert"]["parameters"]["properties"], "a.png")),
+        say("Done."),
+    )
+    run = app.ask(attachments=attached(a_png=PNG), user="""o'b"\\""")
+    assert download(run["files"][0]).content == PNG[::-1]
+    assert backend.received[0].query == {"filter": """a eq 'o''b"\\' or b = "o'b\\"\\\\\""""}

@@ -81,11 +81,11 @@ def test_members_behind_references_are_fixed(service, tool_for, schema, body, se
     assert json.loads(service.sent(tool, body=body).body) == sent and '"app"' not in json.dumps(tool.parameters)
 
 
-def test_a_name_that_no_operation_has_is_reported(service, load):
-    (plain, _), (problem,) = load(
-        {"/a": {"get": {}}, "/{company}": {"get": COMPANY}}, fixed={"company": "{user}", "ap": 1}
-    )
-    assert '"ap" in `fixed`' in problem
+def test_a_name_that_no_operation_has_leaves_the_api_out(service, load):
+    paths = {"/a": {"get": {}}, "/{company}": {"get": COMPANY}}
+    tools, (problem,) = load(paths, fixed={"compnay": "{user}"})
+    assert not tools and '"compnay" in `fixed`' in problem
+    (plain, _), _ = load(paths, fixed={"company": "{user}"})
     assert service.sent(plain).target == "/v1/a"
 
 

@@ -66,7 +66,16 @@ def _filled(template: Any, node: Any, root: Json, call: ToolCall) -> Any:
         return template
     if whole := _PLACEHOLDER.fullmatch(template):
         return _typed(whole[1], _given(whole[1], call), _types(options))
-    return _PLACEHOLDER.sub(lambda match: _typed(match[1], _given(match[1], call), {"string"}), template)
+
+    def text(match: re.Match[str]) -> str:
+        value: str = _typed(match[1], _given(match[1], call), {"string"})
+        before = template[: match.start()]
+        # Within the quotes of a filter, a value must not end them: OData doubles ', and kintone escapes ".
+        if before.count("'") % 2 and "'" in template[match.end() :]:
+            return value.replace("'", "''")
+        return re.sub(r'(["\\])', r"\\\1", value) if before.count('"') % 2 else value
+
+    return _PLACEHOLDER.sub(text, template)
 
 
 def _given(source: str, call: ToolCall) -> Any:

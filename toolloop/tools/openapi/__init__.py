@@ -73,8 +73,10 @@ def _load_api(api: Api, settings: Settings, tokens: Tokens, problems: list[str])
             name = names.tool_name(api.prefix, operation.id, operation.route)
             tools.append(OperationTool(name, api, secret, operation, dialects, tokens))
     used = {name for tool in tools for name in tool.fixed_names}
-    unused = [name for name in api.fixed if names.folded(name) not in used]
-    problems += [f'"{name}" in `fixed` is an argument of no offered operation in {api.file}.' for name in unused]
+    # With a misspelt name, the model would choose the argument that was meant, such as whose data to read.
+    if unused := [name for name in api.fixed if names.folded(name) not in used]:
+        problems.append(f'{api.file} is left out: "{unused[0]}" in `fixed` is an argument of no offered operation.')
+        return []
     return tools
 
 
