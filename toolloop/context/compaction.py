@@ -49,14 +49,16 @@ class Compaction:
     earlier: Step | None
     budget: int
 
-    def is_due(self, encoded: list[Encoded], api: str) -> bool:
+    def is_due(self, encoded: list[Encoded], api: str, definitions: int) -> bool:
+        """`definitions` is the bytes of the tools that the model sees."""
         too_many = api == "chat" and sum(part.length for part in encoded) > MOST_ITEMS
         # A hosted program's results cost no tokens, but each request carries them.
         too_heavy = sum(part.unseen for part in encoded) > limits.HOSTED_RESULT_BYTES / 2
         size = sum(part.size for part in encoded) + (len(shown(self.earlier).encode()) if self.earlier else 0)
-        # The run's own files are always sent, so no summary makes room for them. They count for half at most.
+        # The tools and the run's own files are sent whatever is summed up. Together they count for half at most.
         own = [part for old, part in zip(self.exchanges, encoded, strict=True) if old.position[0] == self.position[0]]
-        size -= max(sum(part.media_size for part in own) - self.budget // 2, 0)
+        files = sum(part.media_size for part in own)
+        size += min(files + definitions, self.budget // 2) - files
         return too_many or too_heavy or size > self.budget
 
     def cuts(self, encoded: list[Encoded], overflowed: bool) -> list[int]:

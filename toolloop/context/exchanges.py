@@ -58,16 +58,19 @@ class Exchange:
     share: int = 0
     # Its run ended without an answer. It is shown in plain form, or the server would run its hosted program on.
     abandoned: bool = False
-    # The tools that our own search found here.
+    # The tools that were called here, also by its local programs.
+    called: list[str] = field(default_factory=list)
+    # The tools that our own search found here: the best of each search, then the second best, and so on.
     loaded: list[str] = field(init=False, default_factory=list)
     # The failures that a hosted program may have hidden.
     program_failures: list[str] = field(init=False, default_factory=list)
     _encoded: tuple[Form, Encoded] | None = field(init=False, default=None)
 
     def __post_init__(self) -> None:
+        searches = [result for call, result in self.calls if call.name == SEARCH_TOOLS and not result.code]
+        ranks = itertools.zip_longest(*(jsontext.loads(result.output)["tools"] for result in searches))
+        self.loaded = [found["name"] for rank in ranks for found in rank if found]
         for call, result in self.calls:
-            if call.name == SEARCH_TOOLS and not result.code:
-                self.loaded += [found["name"] for found in jsontext.loads(result.output)["tools"]]
             if call.program and result.code:
                 arguments = jsontext.clip(call.arguments, 120)
                 self.program_failures.append(f"{call.name!r} with {arguments!r}: {result.code}")

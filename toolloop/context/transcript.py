@@ -132,6 +132,7 @@ class _Reader:
                 effects=[line for _, line in done],
                 share=share,
                 abandoned=abandoned,
+                called=list(dict.fromkeys(call.name for later in span for call in steps[later].calls)),
             )
 
         return found + await in_parallel(read, replies)

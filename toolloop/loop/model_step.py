@@ -1,16 +1,18 @@
 """A model step: show the model the conversation and its tools, adapting to what the deployment takes."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import msgspec
+from cachetools import LRUCache
 
 from toolloop import limits
 from toolloop.concurrency import set_up
 from toolloop.context import citations, compaction, media, prompt, transcript
 from toolloop.context.compaction import Compaction, Summary
 from toolloop.context.exchanges import Exchange, Form
-from toolloop.context.menu import Menu
+from toolloop.context.menu import HOSTED_BYTES, Loaded, Menu, loaded_in
 from toolloop.errors import SettingsError
 from toolloop.journal.attempt import digest
 from toolloop.journal.entries import MESSAGE, Window
@@ -21,10 +23,9 @@ from toolloop.model.faults import Overflow, Rejected
 from toolloop.model.meaning import Answer, Meaning, interpret
 from toolloop.model.pace import Ticket
 from toolloop.model.protocols.shapes import Prompt, Reply
+from toolloop.runtime import Runtime
+from toolloop.settings import Settings
 from toolloop.tools.search import SEARCH_TOOLS
-
-# Chat Completions takes 128 tools.
-_MOST_LOADED = 64
 
 
 async def call_model(step: NextStep) -> Replied | Summary:
@@ -73,7 +74,10 @@ class _Request:
         system_role = self.avoid.isdisjoint((features.SYSTEM_ROLE, features.LATER_SYSTEM))
         form = Form(deployment.protocol, _origin(deployment, menu), window.plain_before, dropped, system_role)
         encoded = [exchange.encoded(form) for exchange in context.exchanges]
-        too_long = self.overflow or context.is_due(encoded, deployment.target.api)
+        tools = await _cached(step.runtime.menus, menu, menu.encoded)
+        # What hosted search defers costs no tokens until it is found, and is then among the items.
+        definitions = len(tools or b"") - await _hosted_bytes(step.runtime, menu)
+        too_long = self.overflow or context.is_due(encoded, deployment.target.api, definitions)
         cuts = context.cuts(encoded, overflowed=bool(self.overflow)) if too_long else []
         if self.overflow and not cuts:
             raise self.overflow
@@ -81,7 +85,7 @@ class _Request:
             if cuts:
                 last_try = step.start.bad_replies + 1 >= limits.BAD_REPLIES
                 return await context.summarize(window, cuts, self._ask_for_summary, last_try)
-            reply = await self._ask_for_reply(menu, form)
+            reply = await self._ask_for_reply(menu, tools, form)
         except Overflow as fault:
             # A summary has already tried smaller requests.
             if cuts:
@@ -103,18 +107,16 @@ class _Request:
         )
         return Replied(meaning, reply, self.wasted, window, form.origin, menu.programs, avoided)
 
-    async def _ask_for_reply(self, menu: Menu, form: Form) -> Reply:
-        step, context, menus = self.step, self.context, self.step.runtime.menus
+    async def _ask_for_reply(self, menu: Menu, tools: msgspec.Raw | None, form: Form) -> Reply:
+        step, context = self.step, self.context
         items, shown = self._said(compaction.shown(context.earlier)) if context.earlier else [], context.exchanges
         if step.start.window.since > (step.attempt.turn, MESSAGE):
             shown = [transcript.message(step.attempt), *shown]
         files = await media.messages(step.attempt.conversation, shown, form.protocol)
         for exchange in shown:
             items += filter(None, (exchange.encoded(form).items, files.get(exchange.position)))
-        if menu not in menus:
-            menus[menu] = await set_up(menu.encoded)
         own = [exchange for exchange in context.exchanges if exchange.position[0] == step.attempt.turn]
-        reply = await self._ask(prompt.for_reply(step.agent, menu, menus[menu], items, own))
+        reply = await self._ask(prompt.for_reply(step.agent, menu, tools, items, own))
         if reply.mistaken_tools:
             self.wasted += (reply,)
             raise Rejected(f"The tool {reply.mistaken_tools[0]} is unknown to it.")
@@ -186,11 +188,25 @@ async def _menu(step: NextStep, deployment: Deployment, exchanges: list[Exchange
         programs = "off"
     if (search := runtime.toolbox.searches(tools)) == "auto":
         search = "hosted" if can_host and features.SEARCH not in avoid else "local"
-    found = [name for exchange in exchanges for name in exchange.loaded if name in tools] if search == "local" else []
-    recent = set(list(dict.fromkeys(reversed(found)))[:_MOST_LOADED])
-    loaded = tuple(tools[name] for name in dict.fromkeys(found) if name in recent)
     searcher = runtime.toolbox.tools[SEARCH_TOOLS]
-    return Menu(deployment.protocol, tuple(tools.values()), programs, search, searcher, loaded, avoid, reads_files)
+    menu = Menu(deployment.protocol, tuple(tools.values()), programs, search, searcher, Loaded(), avoid, reads_files)
+    if search == "local" or await _hosted_bytes(runtime, menu) > HOSTED_BYTES:
+        return menu._replace(search="local", loaded=loaded_in(exchanges, tools))
+    return menu
+
+
+async def _hosted_bytes(runtime: Runtime, menu: Menu) -> int:
+    return await _cached(runtime.shared(_hosted_sizes), menu, menu.hosted_bytes) if menu.search == "hosted" else 0
+
+
+def _hosted_sizes(_: Settings) -> LRUCache[Menu, int]:
+    return LRUCache(64)
+
+
+async def _cached[T](cache: LRUCache[Menu, T], menu: Menu, build: Callable[[], T]) -> T:
+    if menu not in cache:
+        cache[menu] = await set_up(build)
+    return cache[menu]
 
 
 def _origin(deployment: Deployment, menu: Menu) -> str:
