@@ -1,5 +1,8 @@
 """Programs in our own sandbox."""
 
+import json
+from pathlib import Path
+
 import pytest
 
 from tests.support.model import Turn, calls, run_program, say
@@ -85,8 +88,8 @@ def test_a_failed_call_raises_and_the_model_hears_of_it_even_when_caught(app, mo
         ("await lookup(item=[['x' * 1000] * 2000] * 2000)", "call_limit", "8 MB"),
         ("class Box: pass\nbox = Box()\nbox.rows = [[b'x' * 1000] * 2000] * 2000\nbox", "output_limit", "40 KB"),
         ("while True:\n    print('x' * 1000000)", "output_limit", "40 KB"),
-        ("10**5000", "program_error", "cannot be shown"),
-        ("await lookup('a')", "program_error", "keyword arguments"),
+        ("10**100000", "output_limit", "40 KB"),
+        ("await lookup('a', 'b')", "program_error", "keyword arguments"),
         ("await lookup(item={1})", "program_error", "JSON"),
         ("await lookup(item=1)", "program_error", "invalid_arguments"),
         ("send_mail()", "program_error", "without awaiting"),
@@ -170,3 +173,74 @@ await place_order(units=random.randint(1, 10**9))
 def test_a_reply_starts_only_so_many_programs(app, model):
     model.script(calls(*[("run_program", {"code": "1"})] * (limits.PROGRAMS_PER_REPLY + 1)), say("Done."))
     assert [failed["code"] for failed in app.ask(programs="local")["failed_calls"]] == ["call_limit"]
+
+
+MODEL_WRITTEN = json.loads(Path(__file__).with_name("model-written-programs.json").read_text())["programs"]
+# For each, a part of what it prints, and how many of its calls name a SKU that the sample data lacks.
+EXPECTED = [
+    ("difference: ", 0),
+    ("failed: []", 0),
+    ("sku_215 ERROR RuntimeError", 15),
+    ("checked 100, short ", 0),
+    ("sku_999 FAILED", 2),
+    ("example.jp ['aluminium price', 'copper price', 'steel price']", 0),
+    ("runs out 20", 0),
+    ("ok: 200, failed: 100", 400),
+]
+
+
+@pytest.mark.parametrize("number", range(len(MODEL_WRITTEN)))
+def test_a_models_first_attempt_runs(new_app, model, backend, number):
+    backend.answer = lambda _: {"results": [{"title": "Prices", "url": "https://www.Example.jp/a?b", "content": "…"}]}
+    app = new_app(SEARCH_PROVIDER="searxng", SEARCH_ENDPOINT=backend.url)
+    _, result = outcome(app, model, MODEL_WRITTEN[number])
+    words, failures = EXPECTED[number]
+    assert "error" not in result and words in result["printed"]
+    assert result.get("failed_call_count", 0) == failures
+
+
+def test_a_lone_argument_needs_no_keyword(app, model):
+    assert outcome(app, model, "(await get_demand('sku_123'))['requested_units']")[1]["result"] == 31
+
+
+def test_a_program_that_waits_at_a_semaphore_survives_a_restart(new_app, model, backend):
+    code = """
+import asyncio
+lock = asyncio.Lock()
+async def order(units):
+    async with lock:
+        await lookup(item=str(units))
+        return await (place_order(units=units) if units == 2 else lookup(item="none"))
+len(await asyncio.gather(order(1), order(2), order(3), return_exceptions=True))
+"""
+    app = new_app()
+    model.script(run_program(code), say("Done."))
+    run = app.ask(programs="local", return_on_approval=True)
+    app.restart()
+    app.decide(run)
+    assert app.finish(run)["failed_calls"] == [] and model.requests[-1].results[-1]["result"] == 3
+    assert [request.json.get("item") for request in backend.received] == ["1", "none", "2", None, "3", "none"]
+
+
+def test_a_program_in_flight_that_caught_an_earlier_releases_refusal_goes_on_as_it_began(new_app, model, backend):
+    code = """
+try:
+    await lookup({})
+except TypeError:
+    await place_order(units=1)
+"""
+    refused, now_accepted = "'a', 'b'", "'a'     "
+    app = new_app()
+    model.script(run_program(code.format(refused)), say("Done."))
+    run = app.ask(programs="local", return_on_approval=True)
+    app.kill()
+    # This leaves the journal as a release that refused every positional argument would have.
+    entries = [file for file in app.data.glob("journal/**/*") if file.is_file() and refused in file.read_text()]
+    for entry in entries:
+        entry.write_text(entry.read_text().replace(refused, now_accepted))
+    app.start()
+    app.decide(run)
+    assert entries and app.finish(run)["failed_calls"] == []
+    assert [request.path for request in backend.received] == ["/place_order"]
+    # The fake model notices that edit too.
+    assert model.violations.pop().endswith("was changed.")

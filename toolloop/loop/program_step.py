@@ -1,5 +1,7 @@
 """A program step: each local program of a reply runs on to its next wave of calls, or to its end."""
 
+from dataclasses import replace
+
 from toolloop import clock, limits
 from toolloop.errors import ToolError
 from toolloop.files import in_programs
@@ -10,6 +12,8 @@ from toolloop.sandbox import Program, Progress, Session
 
 # Parsed, each value in a result takes about this much more than its text.
 _VALUE_BYTES = 64
+_INTERRUPTED = "program_interrupted"
+_CANNOT_RESUME = "The program could not be resumed. The calls it had made did run."
 
 
 async def run_program(step: NextStep) -> Advanced:
@@ -36,18 +40,29 @@ async def _advance(step: NextStep, parent: int, written_at: int, call: Call) -> 
     # The time that the model was told. A run that was told none keeps the clock with which its programs began.
     now = clock.local(attempt.asked_at if (zone := attempt.request.time_zone) else written_at, zone)
     seed = f"{attempt.run_id}/{parent}/{call.id}"
-    program = Program(code, await step.runtime.tools(attempt), seed, now, in_programs.functions(attempt))
-    async with sandbox.session(program) as session:
-        paused = sandbox.paused.pop((attempt.run_id, step.number - 1, call.id), None)
-        await (session.restore(paused) if paused else session.start())
-        start = step.number - 1 if paused else parent + 1
-        for number, wave in enumerate(await attempt.read_steps(start, step.number), start):
-            if session.progress.result is None:
-                await _feed(session, call, attempt, number, wave)
-        progress = session.save()
+    tools = await step.runtime.tools(attempt)
+    program = Program(code, tools, seed, now, in_programs.functions(attempt), lambda name: tools[name].parameters)
+    paused = sandbox.paused.pop((attempt.run_id, step.number - 1, call.id), None)
+    progress = await _catch_up(step, parent, call, program, paused)
+    if progress.result and progress.result.code == _INTERRUPTED:
+        # Under an earlier release it may have caught the error of a form that now works, and gone another way.
+        return await _catch_up(step, parent, call, replace(program, as_written=True), None)
     if progress.result is None and len(progress.snapshot) + limits.KB <= sandbox.paused.maxsize:
         sandbox.paused[attempt.run_id, step.number, call.id] = progress
     return progress
+
+
+async def _catch_up(step: NextStep, parent: int, call: Call, program: Program, paused: Progress | None) -> Progress:
+    async with step.runtime.sandbox.session(program) as session:
+        await (session.restore(paused) if paused else session.start())
+        start = step.number - 1 if paused else parent + 1
+        for number, wave in enumerate(await step.attempt.read_steps(start, step.number), start):
+            if session.progress.result is None:
+                await _feed(session, call, step.attempt, number, wave)
+            elif session.progress.result.code in ("", "program_error"):
+                # It has ended sooner than it did before.
+                session.fail(_INTERRUPTED, _CANNOT_RESUME)
+        return session.save()
 
 
 async def _feed(session: Session, program: Call, attempt: Attempt, number: int, step: Step) -> None:
@@ -70,4 +85,4 @@ async def _feed(session: Session, program: Call, attempt: Attempt, number: int, 
     if [(call.name, call.arguments) for call, _ in own] == list(session.progress.wave.values()):
         await session.resume([result or UNKNOWN_OUTCOME for _, result in own])
     else:
-        session.fail("program_interrupted", "The program could not be resumed. The calls it had made did run.")
+        session.fail(_INTERRUPTED, _CANNOT_RESUME)

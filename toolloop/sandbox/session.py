@@ -1,71 +1,25 @@
-"""Runs untrusted code in pydantic-monty, up to the point where it waits for tools."""
+"""One program in one worker: its questions are answered until it waits for a wave, or ends."""
 
 import asyncio
-import importlib.util
 import json
-import os
-import shutil
-import sysconfig
-import tempfile
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
-from contextlib import asynccontextmanager
-from dataclasses import dataclass, field, replace
-from datetime import datetime
-from pathlib import Path
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from cachetools import LRUCache
-
 from toolloop import jsontext, limits
-from toolloop.concurrency import Once
-from toolloop.errors import SettingsError, ToolError
+from toolloop.errors import ToolError
 from toolloop.journal.entries import File, Result
+from toolloop.sandbox.failures import explain
+from toolloop.sandbox.program import Program, Progress
+from toolloop.sandbox.translation import Translation, translate
+from toolloop.sandbox.values import as_json, is_larger
 
 if TYPE_CHECKING:
-    from pydantic_monty import AsyncMonty, AsyncMontySession, AsyncSnapshot, ExternalSettledResult
+    from pydantic_monty import AsyncMontySession, AsyncSnapshot, ExternalSettledResult
 
-# The description of run_program.
-GUIDE = (
-    "Run Python that calls tools, for many calls or large results. You see only prints and the last expression. "
-    "Await each call, alone or in asyncio.gather(*calls). A failed call raises. No open(), network or packages."
-)
 _MOST_FILE_CALLS = 100
-# More than there are cores, so that a few endless loops leave room for other runs' programs.
-_WORKERS = 8
 _MOST_FAILURES_TOLD = 20
-_LIMIT_ERRORS = {
-    "TimeoutError: feed time limit": ("cpu_limit", f"{limits.PROGRAM_CPU_SECONDS} seconds of CPU time"),
-    "MemoryError: memory limit": ("memory_limit", f"{limits.PROGRAM_MEMORY_BYTES // limits.MB} MB"),
-}
 _TOO_MUCH_OUTPUT = f"The program's output is over its {limits.PROGRAM_OUTPUT_BYTES // limits.KB} KB. Return less."
 _TOO_MANY_ARGUMENTS = f"The program's arguments came to more than {limits.TOOL_RESPONSE_BYTES // limits.MB} MB."
-
-
-@dataclass(frozen=True)
-class Program:
-    code: str
-    tools: Collection[str]
-    # With the clock and the random seed fixed, the same results lead to the same calls.
-    seed: str
-    now: datetime
-    # Functions that are run here and now, and give the same result each time. One that gives a File has made it.
-    file_functions: Mapping[str, Callable[..., Awaitable[Any]]] = field(default_factory=dict)
-
-
-@dataclass
-class Progress:
-    """Where a program stands: waiting for the calls in `wave`, or finished with `result`."""
-
-    # The tool and the arguments, by the sandbox's number for the call.
-    wave: dict[int, tuple[str, str]] = field(default_factory=dict)
-    result: Result | None = None
-    printed: str = ""
-    call_count: int = 0
-    argument_bytes: int = 0
-    failures: tuple[dict[str, str], ...] = ()
-    file_calls: int = 0
-    files: tuple[File, ...] = ()
-    snapshot: bytes = b""
 
 
 class Session:
@@ -73,12 +27,12 @@ class Session:
         self._program = program
         self._monty = monty
         self._paused: Any = None
-        # The outcomes of calls to file functions, until the program awaits something.
+        # The outcomes of calls to file functions and of waits at semaphores, until the program awaits something.
         self._settled: dict[int, ExternalSettledResult] = {}
         self.progress = Progress()
 
     async def start(self) -> None:
-        await self._run(self._monty.feed_start(self._program.code, print_callback=self._print))
+        await self._run(self._begin())
 
     async def restore(self, progress: Progress) -> None:
         self.progress = replace(progress)
@@ -106,6 +60,16 @@ class Session:
         printed = jsontext.clip(self.progress.printed, 4000)
         self.progress.result = Result.failure(code, jsontext.clip(message, 4000), printed=printed, **self._failed())
 
+    async def _translation(self) -> Translation:
+        code = self._program.code
+        return Translation(code) if self._program.as_written else await asyncio.to_thread(translate, code)
+
+    async def _begin(self) -> "AsyncSnapshot":
+        translation = await self._translation()
+        if translation.prelude:
+            await self._monty.feed_run(translation.prelude)
+        return await self._monty.feed_start(translation.code, print_callback=self._print)
+
     async def _run(self, going: Any) -> None:
         import pydantic_monty as monty
 
@@ -123,8 +87,10 @@ class Session:
                         break
             if isinstance(state, monty.MontyComplete):
                 self._finish(state.output)
-            else:
+            elif self.progress.wave:
                 self._paused = state
+            else:
+                self.fail("program_error", "The program waits for a semaphore or lock that nothing will release.")
         except ToolError as error:
             self.fail(error.code, error.message)
         except TimeoutError:
@@ -132,12 +98,7 @@ class Session:
         except monty.MontyCrashedError:
             self.fail("program_crashed", "The program ran out of time or memory and was stopped.")
         except monty.MontyError as error:
-            trace = error.display() if isinstance(error, monty.MontyRuntimeError | monty.MontySyntaxError) else error
-            code, what = "program_error", "failed"
-            for text, (limit, amount) in _LIMIT_ERRORS.items():
-                if str(error).startswith(text):
-                    code, what = limit, f"used more than its {amount}"
-            self.fail(code, f"The program {what}.\n{str(trace)[-3500:]}")
+            self.fail(*await asyncio.to_thread(explain, error, await self._translation()))
 
     async def _answer(self, state: Any) -> "AsyncSnapshot":
         """Reply to the sandbox's question about a name, the operating system, or a call."""
@@ -150,6 +111,13 @@ class Session:
             answer = await (state.resume(value=_stand_in(name)) if is_known else state.resume())
         elif state.is_os_function:
             answer = await state.resume_not_handled()
+        elif state.function_name == "_toolloop_wait":
+            self.progress.waiters[_ticket(state)] = state.call_id
+            answer = await state.resume({"future": ...})
+        elif state.function_name == "_toolloop_wake":
+            if (number := self.progress.waiters.pop(_ticket(state), None)) is not None:
+                self._settled[number] = {"return_value": None}
+            answer = await state.resume({"return_value": None})
         elif state.function_name in self._program.file_functions and state.function_name not in self._program.tools:
             self._settled[state.call_id] = await self._use_files(state)
             answer = await state.resume({"future": ...})
@@ -164,12 +132,11 @@ class Session:
 
     async def _use_files(self, state: Any) -> "ExternalSettledResult":
         name, progress = state.function_name, self.progress
-        if (calls := progress.file_calls + 1) > _MOST_FILE_CALLS or len(progress.files) > limits.FILES:
-            limit = f"{_MOST_FILE_CALLS} reads and writes, or {limits.FILES} files"
-            raise ToolError("call_limit", f"The program went over its {limit}.")
-        progress.file_calls = calls
+        progress.file_calls += 1
+        if progress.file_calls > _MOST_FILE_CALLS:
+            raise ToolError("call_limit", f"The program went over its {_MOST_FILE_CALLS} reads and writes.")
         try:
-            if _is_larger([state.args, state.kwargs], limits.FILE_BYTES):
+            if await asyncio.to_thread(is_larger, [state.args, state.kwargs], limits.FILE_BYTES):
                 raise ToolError("too_large", f"A file can hold {limits.FILE_BYTES // limits.MB} MB.")
             value = await self._program.file_functions[name](*state.args, **state.kwargs)
         except (ToolError, TypeError) as error:
@@ -180,6 +147,8 @@ class Session:
             return {"exception": RuntimeError(f"{name} failed ({code}): {message}")}
         if not isinstance(value, File):
             return {"return_value": value}
+        if len(progress.files) == limits.FILES:
+            raise ToolError("call_limit", f"The program went over its {limits.FILES} files.")
         progress.files += (value,)
         return {"return_value": {"name": value.name, "size": value.size}}
 
@@ -187,12 +156,11 @@ class Session:
         name = state.function_name
         if name not in self._program.tools:
             raise NameError(f"name {name!r} is not defined")
-        if state.args:
-            raise TypeError(f"{name}() takes keyword arguments only")
-        if _is_larger(state.kwargs, limits.TOOL_RESPONSE_BYTES):
+        keywords = self._by_keyword(name, state.args, state.kwargs) if state.args else state.kwargs
+        if is_larger(keywords, limits.TOOL_RESPONSE_BYTES):
             raise ToolError("call_limit", _TOO_MANY_ARGUMENTS)
         try:
-            arguments = jsontext.encodable(jsontext.dumps(state.kwargs))
+            arguments = jsontext.encodable(jsontext.dumps(keywords))
         except (TypeError, ValueError, RecursionError) as error:
             raise TypeError(f"the arguments of {name}() must be JSON values: {error}") from None
         self.progress.call_count += 1
@@ -203,25 +171,32 @@ class Session:
             raise ToolError("call_limit", _TOO_MANY_ARGUMENTS)
         return name, arguments
 
+    def _by_keyword(self, name: str, args: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:
+        """One positional argument can only mean the first parameter, if that is all that the call lacks."""
+        schema = self._program.parameters(name)
+        names = list(schema.get("properties", ()))
+        lacking = [needed for needed in schema.get("required") or names if needed not in keywords]
+        if len(args) > 1 or not lacking or lacking != names[:1] or self._program.as_written:
+            raise TypeError(f"{name}() takes keyword arguments only: {', '.join(names) or 'it has none'}")
+        return {names[0]: args[0]} | keywords
+
     def _finish(self, value: Any) -> None:
         left, self.progress.wave = self.progress.wave, {}
         # A failure inside a gather rightly leaves the other branches' calls behind.
+        names = ", ".join(sorted({name for name, _ in left.values()}))
         if left and not self.progress.failures:
-            names = ", ".join(sorted({name for name, _ in left.values()}))
             raise ToolError("program_error", f"The program ended without awaiting {names}, so that call did not run.")
-        if _is_larger(value, limits.PROGRAM_OUTPUT_BYTES):
+        if is_larger(value, limits.PROGRAM_OUTPUT_BYTES):
             raise ToolError("output_limit", _TOO_MUCH_OUTPUT)
         try:
-            text = json.dumps(value, default=lambda odd: list(odd) if isinstance(odd, set | frozenset) else str(odd))
-            shown = jsontext.loads(text)
-        except (TypeError, ValueError, RecursionError):
-            try:
-                shown = repr(value)
-            except (ValueError, RecursionError) as error:
-                raise ToolError("program_error", f"The program's result cannot be shown: {error}") from None
+            shown = as_json(value)
+        except (ValueError, RecursionError) as error:
+            raise ToolError("program_error", f"The program's result cannot be shown: {error}") from None
         output = {"printed": self.progress.printed, "result": shown}
         if len(jsontext.dumps(output).encode()) > limits.PROGRAM_OUTPUT_BYTES:
             raise ToolError("output_limit", _TOO_MUCH_OUTPUT)
+        if left:
+            output["calls_that_did_not_run"] = f"{len(left)}, of {names}"
         files = list(self.progress.files)
         written = {"files_for_the_user": [file.name for file in files]} if files else {}
         self.progress.result = Result(output=jsontext.dumps(output | written | self._failed()), files=files)
@@ -238,53 +213,9 @@ class Session:
             self._cut_off.reschedule(0)
 
 
-class Sandbox:
-    def __init__(self) -> None:
-        self._new_pool = Once(_new_pool)
-        self._opened: asyncio.Future[AsyncMonty] | None = None
-        # Paused programs, by run, step and program. A snapshot may not outlive its monty version, so none is stored:
-        # a worker without one runs the program again over the results in the journal.
-        self.paused: LRUCache[tuple[str, int, str], Progress] = LRUCache(
-            limits.PROGRAM_MEMORY_BYTES, getsizeof=lambda progress: len(progress.snapshot) + limits.KB
-        )
-
-    @asynccontextmanager
-    async def session(self, program: Program) -> AsyncIterator[Session]:
-        pool = await self._new_pool()
-        self._opened = self._opened or asyncio.ensure_future(pool.__aenter__())
-        async with (await asyncio.shield(self._opened)).checkout(
-            limits={
-                "max_feed_duration_secs": limits.PROGRAM_CPU_SECONDS,
-                "max_memory": limits.PROGRAM_MEMORY_BYTES,
-                "max_suspensions": 4 * limits.PROGRAM_CALLS,
-            },
-            os_policy={
-                "datetime": program.now,
-                "random_start": {"seed": program.seed},
-                "sleep": "zero",
-            },
-        ) as monty:
-            yield Session(program, monty)
-
-    async def close(self) -> None:
-        if self._opened:
-            await (await self._opened).__aexit__(None, None, None)
-
-
-def _is_larger(value: Any, room: int) -> bool:
-    """Whether the value's text would surely pass this size. Lists that share their parts can be vast as text."""
-    pending = [value]
-    while pending and room >= 0:
-        part = pending.pop()
-        part = getattr(part, "attributes", part)
-        if isinstance(part, dict | list | tuple | set | frozenset):
-            room -= len(part) + 1
-            pending += [*part, *part.values()] if isinstance(part, dict) else part
-        elif isinstance(part, int):
-            room -= part.bit_length() // 4 + 1
-        else:
-            room -= len(part) if isinstance(part, str | bytes) else 1
-    return room < 0
+def _ticket(state: Any) -> str:
+    """A program can make the library's calls itself, with any arguments."""
+    return state.args[0][:20] if state.args and isinstance(state.args[0], str) else ""
 
 
 def _stand_in(name: str) -> Any:
@@ -294,24 +225,3 @@ def _stand_in(name: str) -> Any:
 
     tool.__name__ = name
     return tool
-
-
-def _new_pool() -> "AsyncMonty":
-    from pydantic_monty import AsyncMonty
-
-    return AsyncMonty(binary_path=_worker_binary(), max_processes=_WORKERS, execution_clock="cpu", request_timeout=120)
-
-
-def _worker_binary() -> Path:
-    """A Functions deployment has it in its package folder, where monty does not look and a zip may lose its mode."""
-    name = "monty.exe" if os.name == "nt" else "monty"
-    package = importlib.util.find_spec("pydantic_monty")
-    places = [Path(package.origin).parents[1] / "bin" / name] if package and package.origin else []
-    places += [Path(sysconfig.get_path("scripts"), name), Path(shutil.which(name) or "")]
-    binary = next((place for place in places if place.is_file()), None)
-    if binary is None:
-        raise SettingsError("The sandbox's program, bin/monty, is not among the app's packages. Publish again.")
-    if not os.access(binary, os.X_OK):
-        binary = Path(shutil.copy(binary, tempfile.mkdtemp(prefix="toolloop-")))
-        binary.chmod(0o700)
-    return binary

@@ -1,0 +1,3 @@
+__all__ = ["OrderedDict"]
+
+OrderedDict = dict

@@ -1,0 +1,5 @@
+from datetime import timezone
+
+__all__ = ["UTC"]
+
+UTC = timezone.utc  # noqa: UP017
