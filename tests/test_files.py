@@ -260,3 +260,9 @@ def test_an_openapi_tool_uploads_an_attachment_and_downloads_a_file(new_app, mod
     run = app.ask(attachments=attached(a_png=PNG), user="""o'b"\\""")
     assert download(run["files"][0]).content == PNG[::-1]
     assert backend.received[0].query == {"filter": """a eq 'o''b"\\' or b = "o'b\\"\\\\\""""}
+
+
+def test_a_program_cannot_heap_up_tables_in_the_worker(app, model):
+    model.script(run_program("tables = [read_table(name='a.csv') for _ in range(99)]"), say("No."))
+    run = app.ask(attachments=attached(a_csv=b"a,b\n" + b"1,2\n" * 20_000))
+    assert run["failed_calls"][0]["code"] == "memory_limit"

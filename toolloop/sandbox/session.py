@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from pydantic_monty import AsyncMontySession, AsyncSnapshot, ExternalSettledResult
 
 _MOST_FILE_CALLS = 100
+_CELL_BYTES = 200
 _MOST_FAILURES_TOLD = 20
 _TOO_MUCH_OUTPUT = f"The program's output is over its {limits.PROGRAM_OUTPUT_BYTES // limits.KB} KB. Return less."
 _TOO_MANY_ARGUMENTS = f"The program's arguments came to more than {limits.TOOL_RESPONSE_BYTES // limits.MB} MB."
@@ -146,6 +147,10 @@ class Session:
             progress.failures += ({"tool": name, "arguments": "", "code": code},)
             return {"exception": RuntimeError(f"{name} failed ({code}): {message}")}
         if not isinstance(value, File):
+            # Until the program awaits them, these lie in the worker's memory and not in the sandbox's.
+            waiting = [value, *(outcome.get("return_value") for outcome in self._settled.values())]
+            if sum(map(_weight, waiting)) > limits.WAVE_BYTES:
+                raise ToolError("memory_limit", "The program read too much at once. Await one file at a time.")
             return {"return_value": value}
         if len(progress.files) == limits.FILES:
             raise ToolError("call_limit", f"The program went over its {limits.FILES} files.")
@@ -225,3 +230,10 @@ def _stand_in(name: str) -> Any:
 
     tool.__name__ = name
     return tool
+
+
+def _weight(read: object) -> int:
+    """About the bytes that a text, or a table's rows, take in memory."""
+    if isinstance(read, list):
+        return _CELL_BYTES * sum(map(len, read))
+    return len(read) if isinstance(read, str) else 0
