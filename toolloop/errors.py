@@ -1,5 +1,7 @@
 """Expected failures, sorted by who can act on them."""
 
+from typing import Any
+
 
 class Failure(Exception):
     def __init__(self, code: str, message: str) -> None:
@@ -23,6 +25,18 @@ class ToolUnavailable(ToolError):
         super().__init__("unavailable", message)
         self.retry_after = None if retry_after is None else max(0.0, float(retry_after))
         self.may_have_run = may_have_run
+
+
+class InputNeeded(ToolError):
+    """A call can go on once the run's caller has answered. Where nobody can be asked, this is the call's failure.
+
+    `questions` holds a `message` and the answer's `schema` under each key. `AskingTool.resume` is given `state`.
+    """
+
+    def __init__(self, questions: dict[str, dict[str, Any]], state: str | None) -> None:
+        asked = " ".join(question["message"] for question in questions.values())
+        super().__init__("input_declined", f"The call did not finish: it needs input that cannot be got here. {asked}")
+        self.questions, self.state = questions, state
 
 
 class Accepted(Exception):

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import msgspec
 from cachetools import LRUCache
@@ -34,6 +34,9 @@ from toolloop.tools.seats import Seats
 from toolloop.tools.toolbox import Toolbox
 from toolloop.web import Http
 
+if TYPE_CHECKING:
+    from toolloop.tools.mcp.servers import Servers
+
 
 class Runtime:
     """Building it does no I/O. A part whose setting is wrong raises SettingsError when it is used."""
@@ -41,12 +44,14 @@ class Runtime:
     def __init__(self, settings: Settings, toolbox: Toolbox) -> None:
         self.settings, self.toolbox = settings, toolbox
         self.http = Http(entra := Entra(settings))
-        self.journal = Journal(Store(lambda: location.open_blobs(settings, entra)))
+        self.journal = Journal(Store(lambda: location.open_blobs(settings, entra)), self._has_mcp)
         self.sandbox, self.seats, self.transcripts = Sandbox(), Seats(), Transcripts()
         self.menus: LRUCache[Menu, msgspec.Raw | None] = LRUCache(64)
         # The bytes that this worker has stored for programs, by run and step, so that a huge wave is refused early.
         self.wave_bytes: LRUCache[tuple[str, int], int] = LRUCache(1000)
-        self.roster = Once(lambda: Roster(settings, toolbox.tools.keys() - {SEARCH_TOOLS}, self._model_names()))
+        # None for an app without an mcp.json.
+        self.mcp = Once(self._read_mcp)
+        self.roster = Once(self._read_roster)
         self._handoffs: LRUCache[bytes, Tool] = LRUCache(1000)
         self._shared: dict[Callable[[Settings], Any], Any] = {}
 
@@ -96,17 +101,28 @@ class Runtime:
     async def tools(self, attempt: Attempt) -> dict[str, Tool]:
         """The tools that this run may use."""
         above = attempt.lineage.agents if attempt.lineage else []
-        offered = await self.offered(await self.agent(attempt), attempt.caller, above)
+        offered = await self.offered(await self.agent(attempt), attempt.caller, above, attempt)
         own = {
             tool.name: self._handoff(Handoff, tool.name, tool.description, tool.parameters, {"type": "object"})
             for tool in attempt.request.client_tools
         }
         return offered | own if own else offered
 
-    async def offered(self, agent: Agent, caller: Caller, above: Sequence[str] = ()) -> dict[str, Tool]:
-        """An agent's tools and sub-agents. `above` is the agents that it works for, which it cannot ask in turn."""
+    async def offered(
+        self, agent: Agent, caller: Caller, above: Sequence[str] = (), attempt: Attempt | None = None
+    ) -> dict[str, Tool]:
+        """An agent's tools and sub-agents. `above` is the agents that it works for, which it cannot ask in turn.
+
+        MCP servers give the tools with which `attempt`'s run started or, without one, those that they have now.
+        """
         await self.toolbox.ready()
         tools, agents = self.toolbox.allowed(caller, agent.tools), (await self.roster()).agents
+        if mcp := await self.mcp():
+            names = [
+                name for name, one in mcp.by_name.items() if caller.holds(one.rules.role) and agent.mcp.needs(name)
+            ]
+            found = await (mcp.of_run(attempt, names) if attempt and names else mcp.current(names))
+            tools = tools | {name: tool for name, tool in found.items() if agent.mcp.allows(name)}
         for name, when in agent.subagents.items() if len(above) < limits.SUBAGENT_DEPTH else ():
             other, tool = agents.get(name), DELEGATE + slug(name)
             if other and caller.holds(other.role) and name not in (*above, agent.name) and tool in (agent.tools or ()):
@@ -122,11 +138,30 @@ class Runtime:
     async def close(self) -> None:
         """For a host whose process goes on after the app has stopped."""
         await self.sandbox.close()
+        for servers in filter(None, self.mcp.built):
+            await servers.close()
         for client in self.http.client.built:
             await client.aclose()
         for pool in self.pools.values() if "pools" in vars(self) else ():
             for deployment in pool.deployments:
                 await deployment.connection.close()
+
+    def _read_mcp(self) -> "Servers | None":
+        named = self.settings.text("TOOLLOOP_MCP")
+        if not (path := self.settings.path(named or "mcp.json")).exists() and not named:
+            return None
+        from toolloop.tools.mcp.servers import Servers
+
+        return Servers(path, self.settings, self.toolbox, self.http, self.journal)
+
+    async def _has_mcp(self) -> bool:
+        return await self.mcp() is not None
+
+    def _read_roster(self) -> Roster:
+        # Both are built on the one set-up thread, which cannot wait for itself.
+        self.mcp.built = self.mcp.built or [self._read_mcp()]
+        servers = mcp.by_name if (mcp := self.mcp.built[0]) else {}
+        return Roster(self.settings, self.toolbox.tools.keys() - {SEARCH_TOOLS}, self._model_names(), servers)
 
     def _model_names(self) -> list[str]:
         return list(self.pools) if target.is_set(self.settings) else [target.DEFAULT]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import get_args
 
 from toolloop import clock
+from toolloop.agents.mcp_choice import McpChoice
 from toolloop.errors import RunFailed, SettingsError
 from toolloop.journal.attempt import Attempt
 from toolloop.journal.entries import Request, Usage
@@ -36,6 +37,7 @@ class Agent:
     model_options: Json = field(default_factory=dict)
     # Which of the app's tools and sub-agents it is offered. None stands for all.
     tools: frozenset[str] | None = None
+    mcp: McpChoice = field(default_factory=McpChoice)
     # When to use each sub-agent, by its name.
     subagents: dict[str, str] = field(default_factory=dict)
     output_schema: Json | None = None
@@ -66,6 +68,7 @@ class Agent:
             instructions="\n\n".join(filter(None, instructions)),
             programs=request.programs if request.programs and self.allows_programs(request.programs) else self.programs,
             tools=tools if tools is None or self.tools is None else tools & self.tools,
+            mcp=self.mcp if request.tools is None else replace(self.mcp, asked=tools),
             # Nobody would see the approvals of a sub-agent that the file has gained since the run began.
             subagents=self.subagents if request.delegates else {},
             output_schema=self.output_schema or request.output_schema,

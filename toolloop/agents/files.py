@@ -20,7 +20,7 @@ _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,49}")
 _PARTS = re.compile(r"(\s*---)[ \t]*(\n(?:.*?\n)??)---[ \t]*(?:\n(.*))?", re.DOTALL)
 _VARIABLE = re.compile(r"(\$?)\$([A-Za-z_]\w*)|(%?)%([A-Za-z_]\w*)%\3", re.ASCII)
 # Features of Microsoft's runtime. A file that asks for one loads without it, and is reported.
-_UNSUPPORTED = ["builtin_endpoints", "system_tools", "mcp", "skills", "workflows", "input_schema", "logger"]
+_UNSUPPORTED = ["builtin_endpoints", "system_tools", "skills", "workflows", "input_schema", "logger"]
 _UNSUPPORTED += ["agent_configuration"]
 
 Budget = Annotated[int, Meta(gt=0)]
@@ -46,6 +46,7 @@ class Fields(Struct, forbid_unknown_fields=True, kw_only=True):
     model: str = ""
     model_options: Json = {}
     tools: bool | list[str] | Excluding = True
+    mcp: bool | Excluding = True
     subagents: list[Subagent] = []
     response_schema: Json | None = None
     response_example: Json | str | None = None
@@ -142,7 +143,7 @@ def _load(text: str) -> tuple[Json, dict[str, int]]:
         raise BadFile(2, "a name such as on, off, yes or no needs quotes, and no value may hold itself") from None
     lines = dict.fromkeys(fields, 2) | lines
     # Left to their defaults, these would give an agent to everyone, or every tool to an agent.
-    if empty := [name for name in ("role", "tools") if fields.get(name, True) is None]:
+    if empty := [name for name in ("role", "tools", "mcp") if fields.get(name, True) is None]:
         raise BadFile(lines[empty[0]], f"{empty[0]} has no value")
     return {name: value for name, value in fields.items() if value is not None}, lines
 

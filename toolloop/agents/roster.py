@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from toolloop import clock, jsontext, redaction, schemas, web
 from toolloop.agents import files
 from toolloop.agents.agent import BUDGETS, DEFAULT, Agent, slug
 from toolloop.agents.files import AgentFile, BadFile, Excluding
+from toolloop.agents.mcp_choice import McpChoice, could_match, matches
 from toolloop.contracts import DELEGATE
 from toolloop.errors import SettingsError
 from toolloop.jsontext import Json
@@ -27,7 +27,10 @@ _JSON_TYPES = {str: "string", bool: "boolean", int: "number", float: "number"}
 class Roster:
     """Building it reads files, so do that off the event loop."""
 
-    def __init__(self, settings: Settings, tools: Collection[str], models: Collection[str]) -> None:
+    def __init__(
+        self, settings: Settings, tools: Collection[str], models: Collection[str], servers: Collection[str] = ()
+    ) -> None:
+        self._servers = servers
         self._tools, self._models, self._base = tools, models, Agent.from_settings(settings)
         self.agents = {DEFAULT: self._base}
         self.problems: list[str] = []
@@ -88,6 +91,7 @@ class Roster:
             model=fields.model or base.model,
             model_options=fields.model_options,
             tools=frozenset([*self._chosen(fields.tools), *(DELEGATE + slug(other) for other in subagents)]),
+            mcp=self._mcp_choice(fields.tools, fields.mcp),
             subagents=subagents,
             output_schema=_output_schema(file),
             role=fields.role,
@@ -99,7 +103,17 @@ class Roster:
         if isinstance(choice, Excluding):
             return set(self._tools) - self._chosen(choice.exclude)
         patterns = ["*"] * choice if isinstance(choice, bool) else choice
-        return {name for name in self._tools for pattern in patterns if fnmatchcase(name.lower(), pattern.lower())}
+        return {name for name in self._tools if matches(name, tuple(patterns))}
+
+    def _mcp_choice(self, tools: bool | list[str] | Excluding, mcp: bool | Excluding) -> McpChoice:
+        if not tools or not mcp:
+            return McpChoice(patterns=())
+        left_out = tuple(mcp.exclude) if isinstance(mcp, Excluding) else ()
+        return McpChoice(
+            patterns=tuple(tools) if isinstance(tools, list) else ("*",),
+            excluded=tuple(tools.exclude) if isinstance(tools, Excluding) else (),
+            excluded_servers=frozenset(server for server in self._servers if matches(server, left_out)),
+        )
 
     def _subagents(self, file: AgentFile) -> dict[str, str]:
         for entry in file.fields.subagents:
@@ -126,8 +140,11 @@ class Roster:
             )
         patterns = fields.tools.exclude if isinstance(fields.tools, Excluding) else fields.tools
         for pattern in patterns if isinstance(patterns, list) else ():
-            if not self._chosen([pattern]):
+            if not self._chosen([pattern]) and not any(could_match(pattern, server) for server in self._servers):
                 yield lines["tools"], f"no tool matches {pattern!r}"
+        for name in fields.mcp.exclude if isinstance(fields.mcp, Excluding) else ():
+            if not any(matches(server, (name,)) for server in self._servers):
+                yield lines["mcp"], f"there is no MCP server {name!r}"
 
     def _report(self, path: Path, line: int, cause: str) -> str:
         self.problems.append(problem := jsontext.clip(redaction.redact(f"{path.name}, line {line}: {cause}."), 600))

@@ -40,6 +40,7 @@ class _Unset(Exception):
 async def examine() -> int:
     _, loop = environment.load_app(say)
     checks: dict[str, Callable[[Runtime], Awaitable[str]]] = {"settings": _settings, "tools": _tools}
+    checks |= {"mcp": _mcp} if await loop.runtime.mcp() else {}
     checks |= {"agents": _agents, "model": partial(_model, 0)}
     with suppress(SettingsError):
         checks |= {
@@ -93,6 +94,16 @@ async def _tools(runtime: Runtime) -> str:
     if not offered:
         return "None that a deployed app would offer."
     return f"Offered: {', '.join(offered) if len(offered) <= MANY else len(offered)}."
+
+
+async def _mcp(runtime: Runtime) -> str:
+    """Lists each server's tools, and calls none."""
+    if not (mcp := await runtime.mcp()) or not (mcp.by_name or mcp.problems_of([])):
+        raise _Unset("mcp.json names no server.")
+    groups = [tool.group for tool in (await mcp.current(mcp.by_name)).values()]
+    if problems := mcp.problems_of(mcp.by_name):
+        raise SettingsError(f"\n{'':20}".join(problems))
+    return f"Tools: {', '.join(f'{groups.count(name)} from {name}' for name in mcp.by_name)}."
 
 
 def _deployments(runtime: Runtime) -> list[Deployment]:

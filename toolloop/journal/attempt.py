@@ -7,7 +7,7 @@ its own, which lies within the conversation that the caller started, and is eras
 
 import hashlib
 import re
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from cachetools import LRUCache
@@ -32,9 +32,17 @@ def call_id(step: int, index: int) -> str:
     return f"{step}-{index}"
 
 
+async def _never() -> bool:
+    return False
+
+
 class Journal:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, tools_can_ask: Callable[[], Awaitable[bool]] = _never) -> None:
         self.store = store
+        # An app none of whose tools can ask questions is spared the reads that look for them.
+        self.tools_can_ask = tools_can_ask
+        # By digest. They hold nothing of any conversation, so erasure leaves them.
+        self.catalogues = Folder(store, "catalogues", entries.Catalogue)
         self.heads = Folder(store, "heads", entries.Head)
         self.fingerprints = Folder(store, "keys", entries.Fingerprint)
         self.callbacks = Folder(store, "callbacks", entries.Callback)
@@ -127,6 +135,7 @@ class Attempt:
         self.callback = conversation.journal.callbacks[self.run_id]
         self.steps = conversation.folder(f"{self.turn}/steps", Step)
         self.inputs = conversation.folder(f"{self.turn}/inputs", entries.Inputs)
+        self.catalogues = conversation.folder(str(self.turn), entries.Catalogues)["catalogues"]
         # These are by `call_id`.
         self.results = conversation.folder(f"{self.turn}/results", Result)
         self.started = conversation.folder(f"{self.turn}/started", entries.Started)

@@ -83,6 +83,28 @@ class CallerTool(Entry, frozen=True):
     parameters: dict[str, Any]
 
 
+class ServerTool(Entry, frozen=True):
+    """A tool as an MCP server has listed it."""
+
+    name: str
+    description: str
+    parameters: dict[str, Any]
+    returns: dict[str, Any] | None = None
+
+
+class Catalogue(Entry, frozen=True):
+    """An MCP server's tools, by the names that the model sees. It is the same for every user, and stored once."""
+
+    revision: str
+    tools: dict[str, ServerTool]
+
+
+class Catalogues(Entry, frozen=True):
+    """The digest of each server's catalogue, as it was when a run started."""
+
+    digests: dict[str, str]
+
+
 class Request(Entry, frozen=True):
     message: str
     conversation_id: str
@@ -260,11 +282,15 @@ class Decision(Entry, frozen=True):
 
 
 class Inputs(Entry, frozen=True):
-    """The calls of one step that the run's caller is asked to make, by call id."""
+    """The calls of one step that the run's caller is asked to make, by call id; or the questions of one call."""
 
     calls: dict[str, Call]
     at: float
     deadline: float
+    # Of questions: the call that asks, how many times it has now asked, and what its tool wants back.
+    asker: str = ""
+    round: int = 0
+    state: str | None = None
 
 
 class Outcome(Entry, frozen=True):

@@ -129,7 +129,7 @@ def _tasks(runtime: Runtime, tools: dict[str, Tool], number: int, step: Step, in
         if isinstance(tool := tools.get(name), Handoff):
             handed_off[tool.activity].append(index)
         else:
-            by_tool[name if name in runtime.toolbox.tools else ""].append(index)
+            by_tool[name if tool or name in runtime.toolbox.tools else ""].append(index)
     waits: list[Task] = [{"activity": name, "step": number, "calls": calls} for name, calls in handed_off.items()]
     return waits + [
         {"activity": runtime.toolbox.activity(name), "step": number, "calls": calls[start : start + size]}

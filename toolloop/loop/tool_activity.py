@@ -21,7 +21,7 @@ async def call_tool(runtime: Runtime, attempt: Attempt, task: Task) -> Plan:
     waiting: dict[tuple[int, bool], dict[int, float]] = defaultdict(dict)
     for index, later in zip(indexes, outcomes, strict=True):
         if later:
-            waiting[later.tries, later.for_approval][index] = later.due
+            waiting[later.tries, later.wakes][index] = later.due
     left: list[Task] = []
     for (tries, wakes), due in waiting.items():
         again: Task = {"activity": task["activity"], "step": number, "calls": list(due), "due": max(due.values())}
@@ -29,6 +29,9 @@ async def call_tool(runtime: Runtime, attempt: Attempt, task: Task) -> Plan:
         if tries:
             left[-1]["since"] = batch.since
     newly_pending = not task.get("wakes") and any(again["wakes"] for again in left)
-    if newly_pending and (attempt.request.has_callback or attempt.lineage) and attempt.request.return_on_approval:
+    must_tell = (newly_pending and attempt.request.return_on_approval) or any(
+        later.has_just_asked for later in outcomes if later
+    )
+    if must_tell and (attempt.request.has_callback or attempt.lineage):
         left.append({"activity": DELIVER_CALLBACK, "step": number})
     return {"calls": left}

@@ -11,17 +11,18 @@ from msgspec import structs
 
 from toolloop import backoff, jsontext, limits, redaction, telemetry
 from toolloop.contracts import Task
-from toolloop.errors import Accepted, Stopped, ToolError, ToolUnavailable
+from toolloop.errors import Accepted, InputNeeded, Stopped, ToolError, ToolUnavailable
 from toolloop.files import shelf
 from toolloop.journal.attempt import Attempt, call_id, digest
-from toolloop.journal.entries import UNKNOWN_OUTCOME, Approval, Operation, Result, Started, Step
+from toolloop.journal.entries import UNKNOWN_OUTCOME, Approval, Inputs, Operation, Result, Started, Step
 from toolloop.journal.store import RETRY_PAUSE_SECONDS, patiently
 from toolloop.jsontext import Json
-from toolloop.runs import approvals, audit
+from toolloop.runs import approvals, audit, inputs
 from toolloop.runs.stops import StopCheck
 from toolloop.runtime import Runtime
 from toolloop.tools import invocation
 from toolloop.tools.base import FileData, Tool, ToolCall
+from toolloop.tools.handoff import AskingTool
 from toolloop.tools.search import SEARCH_TOOLS
 from toolloop.tools.seats import NoSeat
 
@@ -31,12 +32,16 @@ HAND_BACK_SECONDS = 300
 _GRACE_SECONDS = 3 * RETRY_PAUSE_SECONDS
 # Errors that can arise after a tool has done its work.
 _AFTER_THE_FACT = ("tool_failed", "invalid_result", "too_large")
+# How many times one call may come back with questions.
+_ROUNDS_OF_QUESTIONS = 10
 
 
 class Later(NamedTuple):
     due: float
     tries: int
-    for_approval: bool = False
+    # It waits for an approval or an answer, whose arrival sends an event.
+    wakes: bool = False
+    has_just_asked: bool = False
 
 
 @dataclass
@@ -65,6 +70,8 @@ class Execution:
         self._started: Started | None = None
         self._approval: Approval | None = None
         self._operation: Operation | None = None
+        self._asked: Inputs | None = None
+        self._answers: Json = {}
 
     async def advance(self) -> Later | None:
         """Bring the call to its result, or say when to come back to it."""
@@ -86,6 +93,9 @@ class Execution:
 
     async def _look_back(self) -> bool:
         """Whether the call has its result already."""
+        if asked := await self._latest_questions():
+            # Each round has a mark of its own, so that the call goes on from an answer only once.
+            self._asked, self._mark = asked, self._attempt.started[f"{self._id}.{asked.round}"]
         result, self._started, self._approval, self._operation, _ = await asyncio.gather(
             self._result.read(),
             self._mark.read(),
@@ -95,13 +105,18 @@ class Execution:
         )
         return result is not None
 
+    async def _latest_questions(self) -> Inputs | None:
+        if not isinstance(self._batch.tools.get(self._call.name), AskingTool):
+            return None
+        return next((one for one in reversed(await inputs.questions(self._attempt)) if one.asker == self._id), None)
+
     async def _outcome(self) -> Result | Later | None:
         try:
             tool, arguments = await self._permit()
             if not self._operation:
                 if self._started and not tool.policy.repeatable:
                     return await self._await_other_delivery(self._started)
-                if later := await self._await_approval(tool, arguments):
+                if later := await self._await_approval(tool, arguments) or await self._await_answers():
                     return later
         except ToolError as reason:
             # A call that began under an earlier declaration cannot be said not to have run.
@@ -151,10 +166,30 @@ class Execution:
         decision = await approvals.decision_on(self._attempt, self._id, self._approval)
         if decision is None:
             due = min(self._approval.deadline, backoff.recheck(self._approval.at))
-            return Later(due, self._tries, for_approval=True)
+            return Later(due, self._tries, wakes=True)
         if reason := approvals.refusal(decision):
             raise reason
         return None
+
+    async def _await_answers(self) -> Later | None:
+        if not (asked := self._asked):
+            return None
+        if (answers := await inputs.answers(self._attempt, asked)) is None:
+            return Later(min(asked.deadline, backoff.recheck(asked.at)), self._tries, wakes=True)
+        self._answers = answers
+        return None
+
+    async def _ask(self, needed: InputNeeded) -> Later | None:
+        """None where the call must fail instead. A sub-agent's pending calls would be shown to nobody."""
+        round = self._asked.round + 1 if self._asked else 1
+        if round > _ROUNDS_OF_QUESTIONS or (self._attempt.lineage and needed.questions):
+            return None
+        seconds = self._runtime.settings.number("TOOLLOOP_APPROVAL_HOURS") * 3600
+        asked = await patiently(lambda: inputs.ask(self._attempt, self._id, self._call, round, needed, seconds))
+        # With no question, the service only wants to be called again.
+        if not asked.calls:
+            return Later(time.time() + backoff.pause(round - 1), 0)
+        return Later(min(asked.deadline, backoff.recheck(asked.at)), 0, wakes=True, has_just_asked=True)
 
     async def _deny(self, reason: ToolError) -> None:
         result = Result.failure(reason.code, redaction.redact(reason.message))
@@ -170,6 +205,8 @@ class Execution:
         await asyncio.sleep(_GRACE_SECONDS)
         if await self._result.read():
             return None
+        if await self._latest_questions() != self._asked:
+            return Later(time.time(), self._tries)
         self._audit("tool_executed", UNKNOWN_OUTCOME.code, round((now - started.at) * 1000))
         return UNKNOWN_OUTCOME
 
@@ -209,7 +246,7 @@ class Execution:
         return result is not None
 
     async def _try(self, tool: Tool, arguments: Json) -> Result | Later:
-        run_id, request, operation = self._attempt.run_id, self._attempt.request, self._operation
+        run_id, request = self._attempt.run_id, self._attempt.request
         call = ToolCall(
             key=digest(run_id, self._id)[:32],
             run_id=lineage.root_run if (lineage := self._attempt.lineage) else run_id,
@@ -226,23 +263,29 @@ class Execution:
         outcome: Result | ToolError | Accepted
         with telemetry.span("execute_tool", tool.name, attributes) as span:
             try:
-                outcome = await invocation.invoke(
-                    tool, call, lambda: tool.poll(operation.handle, call) if operation else tool.invoke(arguments, call)
-                )
+                outcome = await invocation.invoke(tool, call, lambda: self._work(tool, arguments, call))
             except (ToolError, Accepted) as error:
                 outcome = error
             result = outcome if isinstance(outcome, Result) else self._failure(tool, outcome)
-            if isinstance(outcome, ToolError):
+            later = await self._ask(outcome) if isinstance(outcome, InputNeeded) else None
+            if isinstance(outcome, ToolError) and not later:
                 telemetry.mark_failed(span, result.code)
         result = structs.replace(result, milliseconds=round((time.perf_counter() - began) * 1000))
         if call.files and not result.code:
             files = [await shelf.add(self._attempt.conversation, *file) for file in call.files]
             result = structs.replace(result, files=files)
-        code = "accepted" if isinstance(outcome, Accepted) else result.code or "ok"
+        code = "input_required" if later else "accepted" if isinstance(outcome, Accepted) else result.code or "ok"
         self._audit("tool_executed", code, result.milliseconds)
         if isinstance(outcome, Accepted | ToolUnavailable):
             return await self._next_try(tool, outcome) or result
-        return result
+        return later or result
+
+    async def _work(self, tool: Tool, arguments: Json, call: ToolCall) -> Json:
+        if self._operation:
+            return await tool.poll(self._operation.handle, call)
+        if self._asked and isinstance(tool, AskingTool):
+            return await tool.resume(arguments, call, self._asked.state, self._answers)
+        return await tool.invoke(arguments, call)
 
     async def _attachment(self, name: str) -> FileData:
         file = await shelf.find(self._attempt, name)
@@ -279,6 +322,7 @@ class Execution:
 
     def _audit(self, event: str, outcome: str, milliseconds: int) -> None:
         # A name that the model made up could hold anything.
-        name = self._call.name if self._call.name in self._runtime.toolbox.tools else "(unknown)"
+        known = self._call.name in self._runtime.toolbox.tools or self._call.name in self._batch.tools
+        name = self._call.name if known else "(unknown)"
         subject = self._attempt, self._id, name, self._call.called_from
         audit.record(event, *subject, outcome=outcome, milliseconds=milliseconds)

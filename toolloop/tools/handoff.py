@@ -1,5 +1,7 @@
 """Tools whose work is done elsewhere while the run waits: by a sub-agent, or by the run's caller."""
 
+from abc import abstractmethod
+
 from toolloop.contracts import AWAIT_CALLER, RUN_SUBAGENTS
 from toolloop.errors import ToolError
 from toolloop.jsontext import Json
@@ -33,3 +35,11 @@ class Handoff(Tool):
 
     async def invoke(self, arguments: Json, call: ToolCall) -> Json:
         raise ToolError("unknown_tool", f"{self.name} has changed since it was called, and did not run.")
+
+
+class AskingTool(Tool):
+    """Does its own work, but may raise InputNeeded to have the run's caller answer questions first."""
+
+    @abstractmethod
+    async def resume(self, arguments: Json, call: ToolCall, state: str | None, answers: Json) -> Json:
+        """Go on. Under each question's key, `answers` has an `action`, accept or decline, and any `content`."""

@@ -23,9 +23,13 @@ from toolloop.tools.base import Tool
 async def list_tools(request: Request) -> func.HttpResponse:
     toolbox = request.runtime.toolbox
     await toolbox.ready()
-    tools = toolbox.allowed(request.caller).values()
+    tools, problems = list(toolbox.allowed(request.caller).values()), toolbox.problems
+    if mcp := await request.runtime.mcp():
+        names = [name for name, server in mcp.by_name.items() if request.caller.holds(server.rules.role)]
+        tools += (await mcp.current(names)).values()
+        problems = problems + mcp.problems_of(names)
     described = await set_up(lambda: list(map(_describe, tools)))
-    return respond(ToolsDocument(described, toolbox.problems, request.caller.id))
+    return respond(ToolsDocument(described, problems, request.caller.id))
 
 
 async def list_named_agents(request: Request) -> func.HttpResponse:
