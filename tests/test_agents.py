@@ -267,3 +267,11 @@ def test_a_schedules_run_belongs_to_those_who_hold_its_agents_role(new_app, mode
     assert app.decide(run, headers=signed_in("max", "Buyer")).is_success
     assert app.finish(run, buyer)["answer"] == "Ordered." and "salaries" not in model.requests[-1].tools
     assert "k3y" not in app.get("/agents", headers=buyer).text
+
+
+def test_names_that_can_be_of_no_mcp_server_are_reported(tmp_path):
+    write_agents(tmp_path, one="tools: ['erp_get_*', 'crm_*']\nmcp: {exclude: [wiki, hr]}")
+    roster = Roster(Settings({"TOOLLOOP_AGENTS": str(tmp_path)}), [], ["default"], ["erp", "wiki"])
+    unmatched, unknown = roster.problems
+    assert "no tool matches 'crm_*'" in unmatched and "there is no MCP server 'hr'" in unknown
+    assert [roster.find("one").mcp.needs(server) for server in ("erp", "wiki")] == [True, False]

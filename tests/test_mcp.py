@@ -30,31 +30,31 @@ ANY = {"tools": ["*"], "read_only": ["read"], "no_approval": ["write"]}
 
 
 @pytest.fixture(scope="module")
-def both():
-    erp, odd = Erp(), Scripted("read", "write")
-    yield erp, odd
-    erp.close()
-    odd.close()
+def remote():
+    started = Erp(), Scripted("read", "write"), Scripted("read", "write", earlier=True)
+    yield started
+    for server in started:
+        server.close()
 
 
 @pytest.fixture
-def erp(both):
-    both[0].done.clear()
-    yield both[0]
-    both[0].hold.clear()
+def erp(remote):
+    remote[0].done.clear()
+    yield remote[0]
+    remote[0].hold.clear()
 
 
 @pytest.fixture
-def odd(both):
-    both[1].received.clear()
-    return both[1]
+def odd(remote):
+    remote[1].received.clear()
+    return remote[1]
 
 
 @pytest.fixture(scope="module")
-def settings(both, tmp_path_factory):
+def settings(remote, tmp_path_factory):
     folder = tmp_path_factory.mktemp("mcp")
     rules = {
-        "url": both[0].url,
+        "url": remote[0].url,
         "headers": {"X-Pass": "Pass $ERP_PHRASE"},
         "auth": {"scope": "api://erp/.default"},
         "tools": ["get*", "create_order", "pay", "ship"],
@@ -63,7 +63,7 @@ def settings(both, tmp_path_factory):
         "fixed": {"company": "C1", "requester": "{user}"},
         "timeout": 4,
     }
-    odd = {"url": both[1].url, **ANY}
+    odd = {"url": remote[1].url, **ANY}
     agents = write_agents(
         folder / "agents",
         reader='tools: ["erp_get*"]',
@@ -72,7 +72,7 @@ def settings(both, tmp_path_factory):
         no_erp="mcp: {exclude: [erp]}",
         boss="tools: false\nsubagents: [{agent: careful}]",
     )
-    path = write_servers(folder, erp=rules, odd=odd, hr=odd | {"role": "HR"})
+    path = write_servers(folder, erp=rules, odd=odd, old={"url": remote[2].url, **ANY}, hr=odd | {"role": "HR"})
     return {"TOOLLOOP_MCP": path, "TOOLLOOP_AGENTS": agents, "ERP_PHRASE": KEY, "TOOLLOOP_API": "chat"}
 
 
@@ -285,10 +285,12 @@ EVENTS = {"Content-Type": "text/event-stream"}
         (lambda: Http(200, iter([b"data: ", HUGE]), EVENTS), "read", "too_large", 1),
     ],
 )
-def test_a_call_is_repeated_only_where_that_is_safe(app, model, odd, reply, tool, code, tries):
-    odd.on_call = lambda _: reply()
-    assert outcome(app, model, call(f"odd_{tool}"))["error"]["code"] == code
-    assert len(odd.calls) == tries
+def test_a_call_is_repeated_only_where_that_is_safe(app, model, remote, reply, tool, code, tries):
+    for name, server in (("odd", remote[1]), ("old", remote[2])):
+        server.received.clear()
+        server.on_call = lambda _: reply()
+        assert outcome(app, model, call(f"{name}_{tool}"))["error"]["code"] == code
+        assert len(server.calls) == tries
 
 
 def test_a_server_can_ask_to_be_called_again(app, model, odd):
@@ -297,11 +299,16 @@ def test_a_server_can_ask_to_be_called_again(app, model, odd):
     assert outcome(app, model, call("odd_write")) == {"result": [1]} and odd.calls[1]["requestState"] == "half"
 
 
-def test_no_redirect_is_followed_and_no_secret_is_shown(app, model, odd, backend):
+def test_no_redirect_is_followed_and_no_secret_is_shown(new_app, settings, model, odd, backend):
+    app = new_app(**settings, TEST_SPANS=1)
     odd.on_call = lambda _: Http(307, headers={"Location": backend.url})
     assert "redirect" in outcome(app, model, call("odd_read"))["error"]["message"] and not backend.received
     odd.on_call = lambda _: {"content": [{"type": "text", "text": f"Got {KEY}."}]}
     assert outcome(app, model, call("odd_read")) == {"text": "Got [redacted]."}
+    odd.on_call = lambda _: Http(400, {"jsonrpc": "2.0", "id": 1, "error": {"code": -32602, "message": f"Bad {KEY}."}})
+    assert "Bad [redacted]" in outcome(app, model, call("odd_read"))["error"]["message"]
+    spans = (app.folder / "spans").read_text()
+    assert "odd_read" in spans and KEY not in spans + app.log
 
 
 def test_bad_entries_and_servers_that_are_down_cost_only_themselves(new_app, model, tmp_path):

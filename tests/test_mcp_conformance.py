@@ -1,6 +1,7 @@
 """The app against the MCP project's own server-everything and conformance suite. .ci/run installs both."""
 
 import json
+import re
 import shlex
 import subprocess
 import sys
@@ -21,7 +22,8 @@ ON_LOOPBACK = f'--require "{ROOT / "tests" / "support" / "loopback.cjs"}"'
 # The suite starts a client for each scenario. This one hands the scenario to the test's one app, and waits.
 RELAY = """
 import json, os, sys, urllib.request
-body = {"url": sys.argv[2], **json.loads(os.environ.get("MCP_CONFORMANCE_CONTEXT", "{}"))}
+url = sys.argv[2].replace("localhost", "127.0.0.1")
+body = {"url": url, **json.loads(os.environ.get("MCP_CONFORMANCE_CONTEXT", "{}"))}
 urllib.request.urlopen(sys.argv[1], json.dumps(body).encode())
 """
 MRTR = ["test_mrtr_echo_state", "test_mrtr_unrelated", "test_mrtr_no_state", "test_mrtr_no_result_type"]
@@ -104,4 +106,4 @@ def test_the_client_scenarios_pass(new_app, model, tmp_path):
         finished.set()
         for suite in suites:
             report = suite.communicate(timeout=60)[0]
-            assert suite.returncode == 0 and "0 failed, 0 warnings" in report, report
+            assert suite.returncode == 0 and re.search(r"Passed: [1-9].*, 0 failed, 0 warnings", report), report

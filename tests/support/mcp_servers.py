@@ -91,20 +91,29 @@ class Erp:
 
 
 class Scripted(Server):
-    """A current server. `on_call` takes a call's params and gives its result, or an Http."""
+    """A current server, unless it is `earlier`. `on_call` takes a call's params and gives its result, or an Http."""
 
-    def __init__(self, *names):
+    def __init__(self, *names, earlier=False):
         super().__init__()
+        self._earlier = earlier
         self.tools = [{"name": name, "inputSchema": {"type": "object", "properties": {}}} for name in names]
         self.on_call = lambda params: {"content": [{"type": "text", "text": params["name"]}]}
 
     @property
     def calls(self):
-        return [request.json["params"] for request in self.received if request.json["method"] == "tools/call"]
+        return [request.json["params"] for request in self.received if b'"tools/call"' in request.data]
 
     def answer(self, request):
+        if request.method != "POST" or "id" not in request.json:
+            return Http(202 if request.method == "POST" else 405)
         message, cacheable = request.json, {"ttlMs": 0, "cacheScope": "private"}
+        if message["method"] == "initialize":
+            about = {"serverInfo": {"name": "scripted", "version": "1"}, "capabilities": {"tools": {}}}
+            reply = {"jsonrpc": "2.0", "id": message["id"], "result": {"protocolVersion": "2025-03-26", **about}}
+            return Http(200, reply, {"Mcp-Session-Id": "session"})
         if message["method"] == "server/discover":
+            if self._earlier:
+                return Http(400)
             result = {"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}, **cacheable}
         elif message["method"] == "tools/list":
             result = {"tools": self.tools, **cacheable}

@@ -5,6 +5,7 @@ so nothing is shared between users, and no reconnection can send a call again.
 """
 
 import logging
+import secrets
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 
@@ -13,10 +14,13 @@ import anyio._backends._asyncio  # noqa: F401
 import httpx2
 import mcp_types as types
 from mcp import Client, MCPError
+from mcp.client import MCPMessage, SendNext
 from mcp.client.session import ClientRequestContext, ClientSession
 from mcp.client.streamable_http import streamable_http_client
+from mcp.shared import _otel
 from mcp.shared.inbound import mcp_param_headers, x_mcp_header_map
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+from opentelemetry.trace import NoOpTracer
 from pydantic import BaseModel
 
 from toolloop import jsontext, limits, redaction, web
@@ -34,6 +38,8 @@ _REFUSALS = (types.INVALID_PARAMS, types.METHOD_NOT_FOUND, types.URL_ELICITATION
 # The SDK logs session ids and whole replies, unmasked. Its faults reach the log as a call's errors.
 for _name in ("mcp.client", "mcp.shared"):
     logging.getLogger(_name).setLevel(logging.CRITICAL)
+# Its spans would export a server's error messages unmasked, and each call has a span of ours.
+_otel._tracer = NoOpTracer()
 
 
 @dataclass
@@ -73,7 +79,9 @@ class Exchange:
             # The SDK mirrors arguments into headers only for tools that this very client has listed.
             mirrored = mcp_param_headers(x_mcp_header_map(tool.parameters), arguments) if is_current else {}
             responses: types.InputResponses = {key: types.ElicitResult(**given) for key, given in answers.items()}
-            self._wire.expect_call(mirrored)
+            self._wire.call_headers = mirrored
+            # A call that goes on after a question must have another id, and each new client would count from 1.
+            vars(session._dispatcher)["_next_id"] = secrets.randbelow(2**30) + 10
             reply = await session.call_tool(
                 tool.name, arguments, input_responses=responses or None, request_state=state, allow_input_required=True
             )
@@ -91,6 +99,7 @@ class Exchange:
             elicitation_capabilities=_FORMS_ONLY,
             validate_tool_results=False,
             cache=None,
+            middleware=[_complete_by_default],
         )
         done: list[T] = []
         try:
@@ -126,6 +135,12 @@ class Exchange:
             "tool_failed" if sent and code not in _REFUSALS else "upstream_error",
             f"{self.service} failed: {said or f'its reply is not MCP ({type(error).__name__}).'}",
         )
+
+
+async def _complete_by_default(message: MCPMessage[ClientSession], call_next: SendNext) -> Json:
+    """The protocol asks this of a client, and the SDK would refuse the result."""
+    result = await call_next(message)
+    return {"resultType": "complete"} | result if message.method == "tools/call" else result
 
 
 def _plain(model: BaseModel) -> Json:

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Mapping
 
 import httpx2
+import msgspec
 
 from toolloop import limits, telemetry, web
 from toolloop.errors import ToolError, ToolUnavailable
@@ -17,23 +18,25 @@ class Wire(httpx2.AsyncBaseTransport):
 
     def __init__(self, client: httpx2.AsyncClient, service: str, headers: Mapping[str, str], seconds: float) -> None:
         self._client, self._headers, self._seconds = client, headers, seconds
-        self._call_headers: Mapping[str, str] | None = None
         self._bytes_left = limits.TOOL_RESPONSE_BYTES
         self.service = service
+        # For the request that is the call itself.
+        self.call_headers: Mapping[str, str] = {}
         self.call_sent = False
         self.fault: ToolError | None = None
-        # Of the call or, until that is sent, of the latest POST.
+        # Of the latest request.
         self.status = 0
         self.retry_after: float | None = None
 
-    def expect_call(self, headers: Mapping[str, str]) -> None:
-        """The next POST is the call itself."""
-        self._call_headers = headers
-
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        counts = request.method == "POST" and not self.call_sent
-        is_call = counts and self._call_headers is not None
-        request.headers.update({**self._headers, **((is_call and self._call_headers) or {})})
+        message = msgspec.json.decode(request.content) if request.method == "POST" else {}
+        # Only the fate of a request counts: not that of a notification, an answer or a stream of events.
+        counts, is_call = "id" in message and "method" in message, message.get("method") == "tools/call"
+        if is_call and self.call_sent:
+            raise self._noted(ToolUnavailable(f"The call to {self.service} was not sent a second time."))
+        if counts:
+            self.status = 0
+        request.headers.update({**self._headers, **(self.call_headers if is_call else {})})
         request.extensions["trace"] = web.keep_alive
         self.call_sent |= is_call
         # A handshake that hangs ends before the call's own timeout, which could not say that nothing has happened.
