@@ -185,7 +185,7 @@ def test_flows_built_on_the_released_connector_keep_working():
 
 
 def test_a_maker_can_fill_in_every_field_of_a_question():
-    fields = body_schema(ACTIONS["Ask"])["properties"]
+    fields = dict(body_schema(ACTIONS["Ask"])["properties"])
     assert fields.keys() == {*documents.RunRequest.__struct_fields__} - {"detach"}
     tool = fields.pop("client_tools")["items"]["properties"]
     assert tool.keys() == {*documents.ClientTool.__struct_fields__}

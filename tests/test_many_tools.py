@@ -42,7 +42,7 @@ def describe(url):
     }
     free_form = {"required": True, "content": {"application/json": {"schema": {"type": "object", "maxProperties": 1}}}}
     paths["/orders"] = {"post": {"operationId": "create_order", "requestBody": free_form, "responses": responses}}
-    upload = {"required": True, "content": {"multipart/form-data": {}}}
+    upload = {"required": True, "content": {"multipart/mixed": {}}}
     paths["/scans"] = {"post": {"operationId": "upload_scan", "requestBody": upload, "responses": responses}}
     schemes = {"key": {"type": "apiKey", "in": "header", "name": "X-Key"}}
     return {

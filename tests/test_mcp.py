@@ -1,6 +1,5 @@
 """The tools of MCP servers, through the app."""
 
-import asyncio
 import base64
 import gzip
 import json
@@ -16,13 +15,7 @@ from tests.support.launch import TOKEN
 from tests.support.mcp_servers import FORM, PICTURE, Erp, Scripted, write_servers
 from tests.support.model import call, calls, run_program, say
 from tests.support.server import DROP, Http, Server, eventually, free_port
-from toolloop.agents.agent import Agent
-from toolloop.callers import Caller
-from toolloop.errors import ToolError
-from toolloop.runtime import Runtime
-from toolloop.settings import Settings
-from toolloop.tools.base import ToolCall
-from toolloop.tools.toolbox import Toolbox
+from tests.test_eval import toolloop_eval
 
 pytestmark = pytest.mark.xdist_group("mcp")
 KEY = "0f9a-erp-pass-77c1"
@@ -341,22 +334,16 @@ def test_bad_entries_and_servers_that_are_down_cost_only_themselves(new_app, mod
         server.close()
 
 
-def test_a_toolbox_with_replaced_tools_runs_no_side_effects(tmp_path, odd):
-    """As `toolloop eval` builds it."""
-    odd.on_call = lambda _: {"content": []}
-    given = Settings({"TOOLLOOP_MCP": str(write_servers(tmp_path, odd={"url": odd.url, **ANY}))})
-
-    async def try_both():
-        runtime = Runtime(given, Toolbox(given, {}, []))
-        tools = await runtime.offered(Agent.from_settings(given), Caller())
-        made = ToolCall(key="test", run_id="test", caller=Caller(), app=runtime)
-        await tools["odd_read"].invoke({}, made)
-        with pytest.raises(ToolError, match="did not run"):
-            await tools["odd_write"].invoke({}, made)
-        await runtime.close()
-
-    asyncio.run(try_both())
-    assert [params["name"] for params in odd.calls] == ["read"]
+def test_an_eval_records_a_servers_tools_and_runs_no_side_effect(tmp_path, odd, model):
+    write_servers(tmp_path, odd={"url": odd.url, **ANY})
+    recorded = [{"tool": "odd_read", "error": "It is recorded."}]
+    expected = {"calls": ["odd_read", "odd_write"], "contains": ["It is recorded.", "not_recorded"]}
+    case = {"name": "both", "question": "Go.", "recorded": recorded, "expect": expected}
+    (tmp_path / "evals.yaml").write_text(json.dumps({"cases": [case]}))
+    model.script(calls(("odd_read", {}), ("odd_write", {})), lambda seen: say(str(seen.results)))
+    done = toolloop_eval(tmp_path, "evals.yaml", OPENAI_BASE_URL=model.url, OPENAI_MODEL="fake")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert odd.received and not any(b"tools/call" in request.data for request in odd.received)
 
 
 def test_an_app_without_the_file_imports_and_stores_nothing_for_it(new_app, model):

@@ -46,6 +46,10 @@ def test_saved_runs_replay_and_saved_journals_open(new_app, model, backend, file
     assert (hook["run_id"], hook["answer"]) == (runs["queued"]["run_id"], "13 results")
     assert [request.json["units"] for request in backend.received if request.path != "/hook"] == [1, 2, 3]
     assert app.post(f"/runs/{runs['failed']['run_id']}/resume").json()["answer"] == "1 results"
+    if "asking" in runs:
+        path = f"/runs/{runs['asking']['run_id']}/calls/0-0"
+        assert app.post(path, json={"result": 1}).json()["answer"] == "1 results" and "a.txt" in model.requests[-1].text
+        assert app.finish(runs["delegating"])["usage"]["model_requests"] == 3
     app.ask(conversation_id="compacted")
     assert "The gist." in model.requests[-1].text and len(app.get("/conversations/compacted").json()["turns"]) == 4
 

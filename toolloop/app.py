@@ -26,8 +26,7 @@ from toolloop.runs.orchestrations import Client
 from toolloop.runtime import Runtime
 from toolloop.settings import Settings
 from toolloop.tools import loading
-from toolloop.tools.base import Tool
-from toolloop.tools.toolbox import Toolbox
+from toolloop.tools.toolbox import StandIns, Toolbox
 
 type Activity[Given] = Callable[[Given, Attempt, Task], Awaitable[Plan]]
 type Job = Callable[[Client], Awaitable[None]]
@@ -79,7 +78,7 @@ class Toolloop:
         for operation in OPERATIONS.values():
             self._add_route(operation)
 
-    def configure(self, overrides: Mapping[str, str], tools: dict[str, Tool] | None = None) -> None:
+    def configure(self, overrides: Mapping[str, str], tools: StandIns | None = None) -> None:
         """Build the runtime afresh, with these settings in front of the environment. `tools` replaces the app's."""
         settings = Settings(overrides)
         self.runtime = Runtime(settings, Toolbox(settings, self.tools if tools is None else tools, self._problems))

@@ -34,8 +34,14 @@ def make_runs(app, model, backend):
     ):
         model.script(*script)
         runs[name] = app.ask(conversation_id=name, programs=programs, return_on_approval=True)
+    model.script(call("ping"))
+    files = [{"name": "a.txt", "content": "aGk="}]
+    runs["asking"] = app.ask(agent="stock", context={"a": 1}, client_tools=[{"name": "ping"}], attachments=files)
+    model.script(call("delegate_research", task="Look."), error(429, headers={"Retry-After": "61"}))
+    runs["delegating"] = app.begin(agent="stock")
+    eventually(lambda: not model.unused)
     runs["queued"] = app.begin("Behind.", conversation_id="direct", callback_url=f"{backend.url}/hook")
-    model.script(error(429, headers={"Retry-After": "3"}))
+    model.script(error(429, headers={"Retry-After": "6"}))
     runs["throttled"] = app.begin(conversation_id="throttled")
     eventually(lambda: not model.unused)
     app.post(f"/runs/{runs['throttled']['run_id']}/wait", json={"wait": 0.5})

@@ -15,7 +15,7 @@ from toolloop.errors import SettingsError
 from toolloop.journal import location
 from toolloop.model import target
 from toolloop.settings import Settings
-from toolloop.tools.base import Tool
+from toolloop.tools.toolbox import StandIns
 
 _SOURCES = ("INVENTORY_SOURCE", "DEMAND_SOURCE")
 
@@ -29,7 +29,7 @@ async def running(
     azure_storage: bool = False,
     settings: Mapping[str, str] | None = None,
     timers: bool = False,
-    tools: dict[str, Tool] | None = None,
+    tools: StandIns | None = None,
 ) -> AsyncIterator[str]:
     """Run the app until the block ends, and give its base URL. Runs that a stop interrupted go on at the next start."""
     async with AsyncExitStack() as stack:
@@ -37,7 +37,8 @@ async def running(
         stack.push_async_callback(database.close)
         app, loop = environment.load_app(say)
         overrides = {location.FOLDER_SETTING: "" if azure_storage else str(data / "journal"), **(settings or {})}
-        given, needed = Settings(overrides), {tool.policy.needs for tool in (tools or loop.tools).values()}
+        given = Settings(overrides)
+        needed = {tool.policy.needs for tool in (tools.tools if tools else loop.tools).values()}
         if sampled := [name for name in _SOURCES if name in needed and given.text(name).lower() in ("", "sample")]:
             overrides |= dict.fromkeys(sampled, "sample")
             say(f"Using sample data for {' and '.join(sampled)}.")

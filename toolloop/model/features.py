@@ -117,7 +117,7 @@ def _features(sent: dict[str, Any], replays: bool) -> Iterator[str]:
         OUTPUT_SCHEMAS: any("output_schema" in function for function in functions),
         ANSWER_FORMAT: bool(answer_format),
         SYSTEM_ROLE: "messages" in sent,
-        LATER_SYSTEM: any(item.get("role") == "system" for item in sent.get("input") or sent["messages"][1:]),
+        LATER_SYSTEM: any(item.get("role") == "system" for item in sent.get("input") or sent.get("messages", [])[1:]),
     }
     yield from (feature for feature in used if used[feature])
     if replays:

@@ -15,7 +15,7 @@ from toolloop.errors import SettingsError
 from toolloop.settings import Settings
 from toolloop.tools import function
 from toolloop.tools.base import Tool
-from toolloop.tools.toolbox import Loaded, reported
+from toolloop.tools.toolbox import reported
 
 # A name must do for a model, a Functions host and a Python program alike.
 NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
@@ -23,7 +23,7 @@ NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
 
 def load(package: ModuleType | None, settings: Settings, functions: Iterable[str]) -> tuple[dict[str, Tool], list[str]]:
     """The tools by name, and the problems. `functions` is the names of the app's other functions."""
-    tools = Loaded()
+    tools: dict[str, Tool] = {}
     empty = ModuleSpec("toolloop_tools", None, is_package=True)
     package = package or sys.modules.setdefault(empty.name, module_from_spec(empty))
     # The host compares names without case.

@@ -2,17 +2,15 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import replace
 from functools import lru_cache
+from typing import NamedTuple
 
 from toolloop import jsontext, redaction
 from toolloop.callers import Caller
 from toolloop.concurrency import Once
 from toolloop.contracts import CALL_TOOL
-from toolloop.errors import ToolError
-from toolloop.jsontext import Json
 from toolloop.settings import Settings
-from toolloop.tools.base import Tool, ToolCall
+from toolloop.tools.base import Tool
 from toolloop.tools.function import FunctionTool
 from toolloop.tools.search import SEARCH_TOOLS
 
@@ -22,20 +20,22 @@ MANY = 30
 OWN_ACTIVITIES = 400
 
 
-class Loaded(dict[str, Tool]):
-    """The app's real tools, as opposed to a set that a test has put in their place."""
+class StandIns(NamedTuple):
+    """What a test puts in the place of the app's tools."""
+
+    tools: dict[str, Tool]
+    # For each tool that is found later, on an MCP server.
+    admit: Callable[[Tool], Tool]
 
 
 class Toolbox:
-    def __init__(self, settings: Settings, tools: dict[str, Tool], problems: list[str]) -> None:
+    def __init__(self, settings: Settings, tools: dict[str, Tool] | StandIns, problems: list[str]) -> None:
+        tools, self.admit = tools if isinstance(tools, StandIns) else StandIns(tools, lambda tool: tool)
         self._settings = settings
         self.tools = dict(tools)
         # Why files, functions and operations are not among the tools.
         self.problems = list(problems)
         self.with_own_activity = frozenset(list(tools)[:OWN_ACTIVITIES])
-        # Every tool that is found later, on an MCP server, passes through this. Whoever replaces the app's tools
-        # cannot have replaced those, so they then have no side effects.
-        self.admit: Callable[[Tool], Tool] = (lambda tool: tool) if isinstance(tools, Loaded) else _harmless
         self.allowed = lru_cache(256)(self._allowed)
         # Call it before `allowed`. Building the functions' schemas is too slow for the app's start.
         self.ready = Once(self._set_aside_unusable)
@@ -70,29 +70,6 @@ class Toolbox:
                 self.problems.append(reported(f"The tool {tool.name} is left out: {why}."))
         self.tools = usable
         self.allowed.cache_clear()
-
-
-class _Withheld(Tool):
-    """Looks like the real tool, and keeps no way to run it."""
-
-    def __init__(self, real: Tool) -> None:
-        super().__init__(real.name, real.description, replace(real.policy, approval=False), real.group)
-        self._parameters, self._returns = real.parameters, real.returns
-
-    @property
-    def parameters(self) -> Json:
-        return self._parameters
-
-    @property
-    def returns(self) -> Json:
-        return self._returns
-
-    async def invoke(self, arguments: Json, call: ToolCall) -> Json:
-        raise ToolError("not_recorded", f"{self.name} did not run: this is a test, and it has side effects.")
-
-
-def _harmless(tool: Tool) -> Tool:
-    return _Withheld(tool) if tool.policy.guarded else tool
 
 
 def reported(problem: str) -> str:

@@ -22,12 +22,13 @@ from toolloop.tools.search import SEARCH_TOOLS
 async def check(cases: list[Case], runtime: Runtime) -> None:
     """Raises BadCase."""
     await runtime.toolbox.ready()
+    tools = runtime.toolbox.tools | (await mcp.current(mcp.by_name) if (mcp := await runtime.mcp()) else {})
     delegates = {DELEGATE + slug(name) for name in (await runtime.roster()).agents}
     for case in cases:
         try:
             asked = bodies.read_object(case.request, RunRequest)
             await asking.usable_agent(runtime, asked.agent or DEFAULT, Caller(roles=tuple(case.roles)))
-            await set_up(partial(_check_case, case, asked, runtime.toolbox.tools, delegates))
+            await set_up(partial(_check_case, case, asked, tools, delegates))
         except (Failure, ValueError) as error:
             cause = str(error).replace("; GET /api/agents lists them", "").rstrip(".")
             raise BadCase(case.line, f"in the case {case.name!r}: {cause}") from None

@@ -9,15 +9,18 @@ from toolloop.dev.evals.cases import Recording
 from toolloop.errors import ToolError
 from toolloop.jsontext import Json
 from toolloop.tools.base import Tool, ToolCall
+from toolloop.tools.toolbox import StandIns
 
 NOT_RECORDED = "not_recorded"
 
 
-def tools_for(recorded: Sequence[Recording], tools: Mapping[str, Tool]) -> dict[str, Tool]:
+def tools_for(recorded: Sequence[Recording], tools: Mapping[str, Tool]) -> StandIns:
     names = {recording.tool for recording in recorded}
-    return {
-        name: StandIn(tool, recorded) if tool.policy.guarded or name in names else tool for name, tool in tools.items()
-    }
+
+    def admit(tool: Tool) -> Tool:
+        return StandIn(tool, recorded) if tool.policy.guarded or tool.name in names else tool
+
+    return StandIns({name: admit(tool) for name, tool in tools.items()}, admit)
 
 
 def play_back(recorded: Sequence[Recording], tool: str, arguments: Any) -> Json:
