@@ -86,7 +86,7 @@ if __name__ == "__main__":
     with (
         patch.multiple(Functions, orchestrate=timed("replay", orchestrate), perform=perform),
         patch.multiple(Cell, read=timed("journal", Cell.read), claim=timed("journal", Cell.claim)),
-        patch.object(Connection, "post", timed("request", Connection.post)),
+        patch.object(Connection, "exchange", timed("request", Connection.exchange)),
         patch.object(outgoing, "fetch", timed("tool", outgoing.fetch)),
         patch.object(Engine, "recover", recover),
         patch.object(Router, "handle", handle),
