@@ -20,7 +20,7 @@ def folder(tmp_path_factory):
         tmp_path_factory.mktemp("agents"),
         boss="tools: false\nmax_rounds: 13\nsubagents: [{agent: clerk, when: For lookups.}, {agent: payroll}]",
         clerk="subagents: [{agent: boss}, {agent: clerk}, {agent: runner}]",
-        hasty="timeout: 2\nsubagents: [{agent: runner}]",
+        hasty="timeout: 8\nsubagents: [{agent: runner}]",
         runner="name: Runner",
         payroll="role: Finance",
         crowd="max_rounds: 100\nprograms: local\nsubagents: [{agent: runner}]",
@@ -144,9 +144,10 @@ def test_a_kill_inside_a_sub_agent_repeats_no_finished_call(new_app, model, back
 
 
 def test_nothing_starts_after_the_parents_timeout(app, model, backend):
-    model.script(call("delegate_runner", task="Order."), call("place_order", units=1))
+    model.script(say("Warm."), call("delegate_runner", task="Order."), call("place_order", units=1))
+    app.ask()
     run = app.ask(agent="hasty", programs="off", return_on_approval=True)
-    time.sleep(2)
+    time.sleep(8)
     app.decide(run)
     assert app.finish(run)["error"]["code"] == "timeout" and not backend.received
-    assert not {"run_program", "programmatic_tool_calling"} & model.requests[1].tools.keys()
+    assert not {"run_program", "programmatic_tool_calling"} & model.requests[2].tools.keys()
