@@ -48,6 +48,13 @@ def pointed_at(root: Any, reference: str) -> Any:
     return root
 
 
+def leaves(value: Any) -> list[str]:
+    """The texts and numbers within a value, as text."""
+    if isinstance(value, dict | list):
+        return [leaf for part in (value.values() if isinstance(value, dict) else value) for leaf in leaves(part)]
+    return [] if isinstance(value, bool | None) else [str(value)]
+
+
 def clip(text: str, chars: int) -> str:
     return text if len(text) <= chars else text[: chars - 1] + "…"
 

@@ -77,6 +77,11 @@ class Runtime:
         return int(self.settings.number("TOOLLOOP_CONTEXT_TOKENS")) * limits.BYTES_PER_TOKEN
 
     @property
+    def approval_seconds(self) -> float:
+        """How long a call waits for a decision, a caller's result or an answer."""
+        return self.settings.number("TOOLLOOP_APPROVAL_HOURS") * 3600
+
+    @property
     def shares_cache(self) -> bool:
         """Whether the conversations of an agent use one prompt cache."""
         return self.settings.choice("TOOLLOOP_CACHE_KEY", ("agent", "conversation")) == "agent"

@@ -1,6 +1,7 @@
 """JSON Schema: checking values, and rewriting a schema into the subset that strict mode accepts."""
 
 import re
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,7 @@ from toolloop import jsontext, limits
 from toolloop.jsontext import Json
 from toolloop.mismatches import Mismatches
 
+TYPE_NAMES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
 _SCALARS = ["string", "number", "boolean", "null"]
 _DEFINITIONS = ("$defs", "definitions")
 _NO_STRICT_FORM = ("allOf", "not", "if", "patternProperties", "prefixItems", "dependentSchemas", "$dynamicRef")
@@ -81,7 +83,7 @@ def null_differs_from_absent(schema: Json) -> bool:
             return isinstance(node, list) and any(map(differs, node))
         properties = node.get("properties") if node.get("type") == "object" else None
         return any(map(differs, node.values())) or any(
-            entry.get("default", ...) is not None and any(map(_is_nullable, _branches([entry], schema)))
+            entry.get("default", ...) is not None and any(map(_is_nullable, branches([entry], schema)))
             for name, entry in (properties or {}).items()
             if name not in node.get("required", ())
         )
@@ -105,15 +107,15 @@ def without_added_nulls(value: Any, schema: Json) -> Any:
     """Undo `strict` on a value: drop each null that stands for an optional property left out."""
 
     def clean(value: Any, nodes: list[Any]) -> Any:
-        branches = _branches(nodes, schema)
+        options = branches(nodes, schema)
         if isinstance(value, list):
-            return [clean(item, [branch.get("items") for branch in branches]) for item in value]
+            return [clean(item, [branch.get("items") for branch in options]) for item in value]
         if not isinstance(value, dict):
             return value
         cleaned = {}
         for name, item in value.items():
-            declared = [branch["properties"][name] for branch in branches if name in branch.get("properties", ())]
-            if item is not None or not declared or any(map(_is_nullable, _branches(declared, schema))):
+            declared = [branch["properties"][name] for branch in options if name in branch.get("properties", ())]
+            if item is not None or not declared or any(map(_is_nullable, branches(declared, schema))):
                 cleaned[name] = clean(item, declared)
         return cleaned
 
@@ -128,16 +130,16 @@ def resolve(reference: str, root: Json) -> Any:
         return None
 
 
-def _branches(nodes: list[Any], root: Json) -> list[Json]:
-    """The schemas that `nodes` stand for, through references and unions."""
+def branches(nodes: list[Any], root: Json) -> list[Json]:
+    """The schemas that `nodes` stand for, through references and unions, nearest first."""
     found: dict[int, Json] = {}
-    pending = list(nodes)
+    pending = deque(nodes)
     while pending:
-        node = pending.pop()
+        node = pending.popleft()
         if isinstance(node, dict) and id(node) not in found:
             found[id(node)] = node
-            pending += [*node.get("anyOf", ()), *node.get("oneOf", ()), *node.get("allOf", ())]
-            pending.append(resolve(node.get("$ref", ""), root))
+            pending += [resolve(node["$ref"], root)] if "$ref" in node else []
+            pending += [option for keyword in ("allOf", "anyOf", "oneOf") for option in node.get(keyword, ())]
     return list(found.values())
 
 

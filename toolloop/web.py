@@ -1,6 +1,7 @@
 """Outgoing HTTP for tools and callbacks: bounded, no redirects, no cookies, no retries of its own."""
 
 import asyncio
+import ipaddress
 import logging
 import math
 import socket
@@ -200,6 +201,13 @@ def outage(service: str, error: Exception) -> ToolUnavailable | None:
 
 def is_http(url: str) -> bool:
     return url.lower().startswith(("https://", "http://"))
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
 
 
 def is_transient(status: int) -> bool:

@@ -10,12 +10,11 @@ from toolloop.jsontext import Json
 
 # Written out in full, definitions that refer to each other can grow exponentially.
 _MOST_FIELDS = 10_000
-_TYPES_OF_VALUES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
 
 
 def output_schema(schema: Json) -> Json:
     def field(nodes: list[Any], title: str, enclosing: frozenset[int], room: int) -> Json:
-        parts = _parts(nodes, schema)
+        parts = schemas.branches(nodes, schema)
         # The nearest title or description wins, such as the one beside a reference.
         texts = {key: part[key] for part in reversed(parts) for key in ("title", "description") if part.get(key)}
         shown: Json = {"x-ms-summary": texts.pop("title", title), **texts}
@@ -38,19 +37,6 @@ def output_schema(schema: Json) -> Json:
     return field([schema], "Output", frozenset(), _MOST_FIELDS) | {"type": "object", "x-ms-summary": "Output"}
 
 
-def _parts(nodes: list[Any], root: Json) -> list[Json]:
-    """The schemas that may describe one value, through references and unions, nearest first."""
-    found: dict[int, Json] = {}
-    pending = list(nodes)
-    while pending:
-        node = pending.pop(0)
-        if isinstance(node, dict) and id(node) not in found:
-            found[id(node)] = node
-            pending += [schemas.resolve(node["$ref"], root)] if "$ref" in node else []
-            pending += [option for keyword in ("allOf", "anyOf", "oneOf") for option in node.get(keyword, ())]
-    return list(found.values())
-
-
 def _one_type(parts: list[Json]) -> str:
     """Empty for a value that can have several, which the designer then offers as it is."""
     types = {name for part in parts for name in _types(part)} - {"null"}
@@ -67,4 +53,4 @@ def _types(part: Json) -> list[str]:
     if "properties" in part:
         return ["object"]
     values = [part["const"]] if "const" in part else part.get("enum", ())
-    return [_TYPES_OF_VALUES.get(type(value), "null") for value in values]
+    return [schemas.TYPE_NAMES.get(type(value), "null") for value in values]

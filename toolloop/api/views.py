@@ -76,7 +76,7 @@ async def approval_document(attempt: Attempt, approval_id: str, approval: Approv
         approval_id=".".join([*lineage.calls, approval_id]) if lineage else approval_id,
         tool=approval.tool,
         arguments=approval.arguments,
-        run_id=lineage.root_run if lineage else attempt.run_id,
+        run_id=attempt.root_run_id,
         status=decision.status if decision else "cancelled" if await stops.is_stopped(attempt) else "pending",
         comment=decision.comment if decision else "",
         expires_at=clock.iso(approval.deadline),

@@ -130,6 +130,11 @@ def latest(lines: list[str], room: int) -> list[str]:
     return lines[len(lines) - sum(size <= room for size in sizes) :]
 
 
+def effects_so_far(lines: list[str]) -> Json:
+    """For the result of a program or a sub-agent that failed, whose calls the model would otherwise make again."""
+    return {"calls_with_effects": len(lines), "latest_of_them": latest(lines, 16 * limits.KB)} if lines else {}
+
+
 def _by_program(item: Json) -> bool:
     return bool((item.get("caller") or {}).get("type") == "program")
 

@@ -8,7 +8,7 @@ from cachetools import TTLCache
 
 from toolloop import clock, jsontext, limits
 from toolloop.concurrency import in_parallel
-from toolloop.context.exchanges import Exchange, latest
+from toolloop.context.exchanges import Exchange, effects_so_far
 from toolloop.journal.attempt import Attempt, program_results
 from toolloop.journal.entries import MESSAGE, Call, Position, Result, Step, Window
 from toolloop.journal.store import CACHE_SECONDS, Unreadable
@@ -153,8 +153,7 @@ def _of_program(result: Result | None, effects: list[str]) -> Result:
     result = result or Result.failure("program_interrupted", "The run ended before the program did.")
     if not (result.code and effects):
         return result
-    told = {"calls_with_effects": len(effects), "latest_of_them": latest(effects, 16 * limits.KB)}
-    return result.with_output(jsontext.dumps(jsontext.loads(result.output) | told))
+    return result.with_output(jsontext.dumps(jsontext.loads(result.output) | effects_so_far(effects)))
 
 
 def _weight(exchange: Exchange) -> int:

@@ -137,8 +137,6 @@ async def _doctor(_: argparse.Namespace) -> int:
 async def _eval(arguments: argparse.Namespace) -> int:
     from toolloop.dev.evals.command import run
 
-    # Audit records would bury the results.
-    logging.getLogger("toolloop.audit").disabled = True
     return await run(arguments.file, arguments.repeat, arguments.junit, arguments.only)
 
 

@@ -21,7 +21,6 @@ _MEDIA = {
     "image/gif": rb"GIF8[79]a",
     "image/webp": rb"RIFF....WEBP",
 }
-_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _TABLE_SUFFIXES = (".csv", ".tsv", ".xls", ".xlsx", ".xlsm")
 _KINDS = "Attach a PDF, a PNG, JPEG, GIF or WebP image, a CSV or Excel table, or text."
 # The previews of one message together. A text or a table that fits its share is shown whole.
@@ -59,7 +58,7 @@ def _describe(name: str, data: bytes, room: int) -> File:
             return structs.replace(file, content_type=content_type, preview=f"{shown}: {content_type}", tokens=tokens)
     from toolloop import tables
 
-    if data.startswith(_WORKBOOKS) or name.lower().endswith(_TABLE_SUFFIXES):
+    if data.startswith(tables.WORKBOOK_SIGNATURES) or name.lower().endswith(_TABLE_SUFFIXES):
         try:
             return structs.replace(file, preview=f"{shown}: {_of_table(tables.read(data), room)}")
         except ToolError as error:

@@ -58,7 +58,7 @@ async def find(attempt: Attempt, name: str) -> File:
     """The conversation's newest attachment of that name, up to this run. Raises ToolError."""
     own = {file.name: file for file in attempt.request.attachments}
     if name not in own and attempt.request.reads_files:
-        turn = int((attempt.lineage.root_run if attempt.lineage else attempt.run_id).rpartition("-")[2])
+        turn = int(attempt.root_run_id.rpartition("-")[2])
         runs = await attempt.conversation.root.runs(1, turn)
         own = {file.name: file for run in runs for file in run.request.attachments}
     if file := own.get(name) or own.get(clean_name(name)):

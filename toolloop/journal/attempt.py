@@ -131,6 +131,8 @@ class Attempt:
         # None unless this is a sub-agent's run.
         self.lineage = admission.lineage
         self.id, self.run_id = f"{conversation.uid}-{number}", f"{conversation.uid}-{self.turn}"
+        # The run that the caller started.
+        self.root_run_id = self.lineage.root_run if self.lineage else self.run_id
         self.end = conversation.ends[number]
         self.callback = conversation.journal.callbacks[self.run_id]
         self.steps = conversation.folder(f"{self.turn}/steps", Step)

@@ -9,7 +9,7 @@ from msgspec import structs
 
 from toolloop import backoff, jsontext, limits
 from toolloop.concurrency import in_parallel
-from toolloop.context.exchanges import latest
+from toolloop.context.exchanges import effects_so_far
 from toolloop.contracts import AWAIT_CALLER, DELIVER_CALLBACK, RUN_SUBAGENTS, Plan, Task
 from toolloop.errors import ToolError
 from toolloop.journal.attempt import Attempt, call_id, delegations
@@ -53,7 +53,7 @@ async def _ask_caller(runtime: Runtime, attempt: Attempt, number: int, indexes: 
         except ToolError as error:
             refused.append((index, error))
     await in_parallel(lambda found: _deny(attempt, number, step, *found), refused)
-    deadline = time.time() + runtime.settings.number("TOOLLOOP_APPROVAL_HOURS") * 3600
+    deadline = time.time() + runtime.approval_seconds
     return await attempt.inputs[number].claim(Inputs(calls=calls, at=time.time(), deadline=deadline))
 
 
@@ -141,11 +141,9 @@ async def _result_of(child: Attempt, end: End) -> Result:
     if outcome.status == "completed":
         result = Result(output=jsontext.dumps(outcome.output or {"answer": outcome.answer}))
     else:
-        # Its parent must know what it had done by then, or would have that done again.
         steps = enumerate(await child.read_steps(0, end.steps))
         done = [line for number, step in steps for _, line in await effects.of_step(child, number, step)]
-        told = {"calls_with_effects": len(done), "latest_of_them": latest(done, 16 * limits.KB)} if done else {}
-        result = Result.failure(outcome.code or "refused", outcome.message or outcome.answer, **told)
+        result = Result.failure(outcome.code or "refused", outcome.message or outcome.answer, **effects_so_far(done))
     if failed := [structs.asdict(call) for call in end.failed_calls[:20]]:
         result = result.with_output(jsontext.dumps({"failed_calls": failed} | jsontext.loads(result.output)))
     result = structs.replace(result, files=end.files)

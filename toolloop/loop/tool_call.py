@@ -160,7 +160,7 @@ class Execution:
                 role=tool.policy.approver_role,
                 called_from=self._call.called_from,
                 at=time.time(),
-                deadline=time.time() + self._runtime.settings.number("TOOLLOOP_APPROVAL_HOURS") * 3600,
+                deadline=time.time() + self._runtime.approval_seconds,
             )
             self._approval = await approvals.request(self._attempt, self._id, asked)
         decision = await approvals.decision_on(self._attempt, self._id, self._approval)
@@ -184,7 +184,7 @@ class Execution:
         round = self._asked.round + 1 if self._asked else 1
         if round > _ROUNDS_OF_QUESTIONS or (self._attempt.lineage and needed.questions):
             return None
-        seconds = self._runtime.settings.number("TOOLLOOP_APPROVAL_HOURS") * 3600
+        seconds = self._runtime.approval_seconds
         asked = await patiently(lambda: inputs.ask(self._attempt, self._id, self._call, round, needed, seconds))
         # With no question, the service only wants to be called again.
         if not asked.calls:
@@ -249,7 +249,7 @@ class Execution:
         run_id, request = self._attempt.run_id, self._attempt.request
         call = ToolCall(
             key=digest(run_id, self._id)[:32],
-            run_id=lineage.root_run if (lineage := self._attempt.lineage) else run_id,
+            run_id=self._attempt.root_run_id,
             caller=self._attempt.caller,
             app=self._runtime,
             user=request.user,

@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 
+from toolloop import jsontext
 from toolloop.redaction import recognition
 from toolloop.redaction.index import SHORTEST, SecretIndex, as_bytes
 
@@ -63,7 +64,7 @@ def without_secrets(text: str) -> str:
 def redact(message: str) -> str:
     """Mask the app's secrets, and whatever else looks like one, in an error message."""
     guesses, short_passwords = _read_settings()
-    hidden, of_this_call = set(_texts(_hidden.get())), SecretIndex()
+    hidden, of_this_call = set(jsontext.leaves(_hidden.get())), SecretIndex()
     for text in hidden:
         of_this_call.add(text)
     message = _masked(message, _index, guesses, of_this_call)
@@ -120,11 +121,3 @@ def _where_short(secrets: Iterable[str]) -> list[re.Pattern[str]]:
     """A short secret may as well be a word or a number of the data, so it is masked only where it stands alone."""
     short = [secret for secret in secrets if 4 <= len(as_bytes(secret)) < SHORTEST]
     return [re.compile(rf"(?<!\w){re.escape(secret)}(?!\w)") for secret in short]
-
-
-def _texts(value: object) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for part in value.values() if isinstance(value, dict) else value:
-            yield from _texts(part)
-    elif not isinstance(value, bool | None):
-        yield str(value)

@@ -5,6 +5,7 @@ Every function blocks, and raises `ToolError("bad_file", …)` with the cause, o
 
 from toolloop.tables.decoding import text
 from toolloop.tables.reading import Table, read
+from toolloop.tables.workbook import SIGNATURES as WORKBOOK_SIGNATURES
 from toolloop.tables.writing import write_csv, write_xlsx
 
-__all__ = ["Table", "read", "text", "write_csv", "write_xlsx"]
+__all__ = ["WORKBOOK_SIGNATURES", "Table", "read", "text", "write_csv", "write_xlsx"]

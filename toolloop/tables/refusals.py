@@ -4,9 +4,8 @@ from collections.abc import Iterable
 from itertools import islice
 
 from toolloop.errors import ToolError
-from toolloop.limits import MB
+from toolloop.limits import FILE_BYTES, MB
 
-MOST_FILE_BYTES = 20 * MB
 MOST_ROW_CHARS = 1_000_000
 MOST_COLUMNS = 16_384
 # About what a program can hold in its 128 MB.
@@ -18,8 +17,8 @@ def bad_file(message: str) -> ToolError:
 
 
 def check_size(data: bytes) -> None:
-    if len(data) > MOST_FILE_BYTES:
-        raise bad_file(f"The file is over the limit of {MOST_FILE_BYTES // MB} MB.")
+    if len(data) > FILE_BYTES:
+        raise bad_file(f"The file is over the limit of {FILE_BYTES // MB} MB.")
 
 
 def check_cells(count: int) -> None:

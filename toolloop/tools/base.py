@@ -171,3 +171,21 @@ class Tool(ABC):
     @cached_property
     def _check_result(self) -> Callable[[Any], str]:
         return schemas.checker(self.returns)
+
+
+class ToolWithSchemas(Tool):
+    """A tool that is given its schemas, where others build theirs on first use."""
+
+    def __init__(
+        self, name: str, description: str, policy: Policy, parameters: Json, returns: Json, group: str = ""
+    ) -> None:
+        super().__init__(name, description, policy, group)
+        self._parameters, self._returns = parameters, returns
+
+    @property
+    def parameters(self) -> Json:
+        return self._parameters
+
+    @property
+    def returns(self) -> Json:
+        return self._returns

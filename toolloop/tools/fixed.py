@@ -14,7 +14,6 @@ from toolloop.jsontext import Json
 from toolloop.tools.base import ToolCall
 
 _PLACEHOLDER = re.compile(r"\{(user|context\.[^{}]+)\}")
-_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
 
 
 def without(parameters: Json, fixed: Mapping[str, Any]) -> Json:
@@ -41,8 +40,8 @@ def values(fixed: Mapping[str, Any], parameters: Json, call: ToolCall) -> Json:
 
 def taken_from_run(fixed: Mapping[str, Any], call: ToolCall) -> list[str]:
     """The texts that the placeholders stand for in this call, which the model must not be shown."""
-    sources = sorted({source for text in _leaves(dict(fixed)) for source in _PLACEHOLDER.findall(text)})
-    return [text for source in sources for text in _leaves(_given(source, call)) if text.strip()]
+    sources = sorted({source for text in jsontext.leaves(dict(fixed)) for source in _PLACEHOLDER.findall(text)})
+    return [text for source in sources for text in jsontext.leaves(_given(source, call)) if text.strip()]
 
 
 def refuse_overrides(arguments: Mapping[str, Any], fixed: Mapping[str, Any]) -> None:
@@ -53,7 +52,7 @@ def refuse_overrides(arguments: Mapping[str, Any], fixed: Mapping[str, Any]) -> 
 
 
 def _filled(template: Any, node: Any, root: Json, call: ToolCall) -> Any:
-    options = _options(node, root)
+    options = schemas.branches([node], root)
     if isinstance(template, list):
         items = {"anyOf": [option.get("items") for option in options]}
         return [_filled(item, items, root, call) for item in template]
@@ -86,12 +85,6 @@ def _given(source: str, call: ToolCall) -> Any:
     return value
 
 
-def _leaves(value: Any) -> list[str]:
-    if isinstance(value, dict | list):
-        return [leaf for part in (value.values() if isinstance(value, dict) else value) for leaf in _leaves(part)]
-    return [] if isinstance(value, bool | None) else [str(value)]
-
-
 def _is_blank(value: Any) -> bool:
     if isinstance(value, dict | list):
         return all(map(_is_blank, value.values() if isinstance(value, dict) else value))
@@ -110,7 +103,7 @@ def _typed(source: str, value: Any, wanted: set[str]) -> Any:
     if not any(reading is None or isinstance(reading, dict | list) for reading in readings):
         readings.append([value])
     for reading in readings:
-        kind = _TYPES.get(type(reading))
+        kind = schemas.TYPE_NAMES.get(type(reading))
         if (not wanted or kind in wanted or (kind == "integer" and "number" in wanted)) and not _is_blank(reading):
             return reading
     raise _unusable(source, f"the run's value is empty or is not of the type {' or '.join(sorted(wanted))}")
@@ -118,17 +111,6 @@ def _typed(source: str, value: Any, wanted: set[str]) -> Any:
 
 def _unusable(source: str, reason: str) -> ToolError:
     return ToolError("invalid_request", f"The request was not sent: this tool needs `{source}`, and {reason}.")
-
-
-def _options(node: Any, root: Json) -> list[Json]:
-    """A schema, and those that it leads to through references and unions."""
-    found, pending = {}, [node]
-    while pending:
-        if isinstance(option := pending.pop(), dict) and id(option) not in found:
-            found[id(option)] = option
-            pending += [part for keyword in ("anyOf", "oneOf", "allOf") for part in option.get(keyword, ())]
-            pending.append(schemas.resolve(option.get("$ref", ""), root))
-    return list(found.values())
 
 
 def _types(options: list[Json]) -> set[str]:

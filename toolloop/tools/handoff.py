@@ -5,33 +5,24 @@ from abc import abstractmethod
 from toolloop.contracts import AWAIT_CALLER, RUN_SUBAGENTS
 from toolloop.errors import ToolError
 from toolloop.jsontext import Json
-from toolloop.tools.base import Policy, Tool, ToolCall
+from toolloop.tools.base import Policy, Tool, ToolCall, ToolWithSchemas
 
 _TASK: Json = {"type": "string", "description": "All that the agent needs to know: it sees nothing else."}
 _TAKES_A_TASK: Json = {"type": "object", "properties": {"task": _TASK}, "required": ["task"]}
 _ANSWER: Json = {"type": "object", "properties": {"answer": {"type": "string"}}, "required": ["answer"]}
 
 
-class Handoff(Tool):
+class Handoff(ToolWithSchemas):
     """`activity` is the one that waits for its calls, and `agent` the sub-agent that they start, if any."""
 
     def __init__(self, name: str, description: str, parameters: Json, returns: Json, agent: str = "") -> None:
         # Nothing is known of what the other side does, so a call is never taken to be harmless to repeat.
-        super().__init__(name, description, Policy(side_effects=True, approval=False))
-        self._parameters, self._returns = parameters, returns
+        super().__init__(name, description, Policy(side_effects=True, approval=False), parameters, returns)
         self.agent, self.activity = agent, RUN_SUBAGENTS if agent else AWAIT_CALLER
 
     @classmethod
     def to_agent(cls, name: str, description: str, agent: str, output_schema: Json | None) -> "Handoff":
         return cls(name, description, _TAKES_A_TASK | {"additionalProperties": False}, output_schema or _ANSWER, agent)
-
-    @property
-    def parameters(self) -> Json:
-        return self._parameters
-
-    @property
-    def returns(self) -> Json:
-        return self._returns
 
     async def invoke(self, arguments: Json, call: ToolCall) -> Json:
         raise ToolError("unknown_tool", f"{self.name} has changed since it was called, and did not run.")

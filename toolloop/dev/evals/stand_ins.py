@@ -8,7 +8,7 @@ from typing import Any
 from toolloop.dev.evals.cases import Recording
 from toolloop.errors import ToolError
 from toolloop.jsontext import Json
-from toolloop.tools.base import Tool, ToolCall
+from toolloop.tools.base import Tool, ToolCall, ToolWithSchemas
 from toolloop.tools.toolbox import StandIns
 
 NOT_RECORDED = "not_recorded"
@@ -32,23 +32,15 @@ def play_back(recorded: Sequence[Recording], tool: str, arguments: Any) -> Json:
     raise ToolError(NOT_RECORDED, f"{tool} did not run: this is a test, and no result is recorded for this call.")
 
 
-class StandIn(Tool):
+class StandIn(ToolWithSchemas):
     """Looks to the model like the real tool. It keeps only that tool's schemas, and so has no way to run it."""
 
     def __init__(self, real: Tool, recorded: Sequence[Recording]) -> None:
         needs = "" if any(recording.tool == real.name for recording in recorded) else real.policy.needs
         policy = replace(real.policy, approval=False, needs=needs, check=None)
-        super().__init__(real.name, real.description, policy, real.group)
-        self._parameters, self._strict_parameters, self._returns = real.parameters, real.strict_parameters, real.returns
+        super().__init__(real.name, real.description, policy, real.parameters, real.returns, real.group)
+        self._strict_parameters = real.strict_parameters
         self._recorded = recorded
-
-    @property
-    def parameters(self) -> Json:
-        return self._parameters
-
-    @property
-    def returns(self) -> Json:
-        return self._returns
 
     @cached_property
     def strict_parameters(self) -> Json | None:

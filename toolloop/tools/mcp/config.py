@@ -1,6 +1,5 @@
 """Reading mcp.json. An entry that is wrong is set aside and reported; the others still load."""
 
-import ipaddress
 import re
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -111,7 +110,7 @@ def _checked(rules: Rules) -> Rules:
     parts = urlsplit(rules.url)
     if not web.is_http(rules.url) or not parts.hostname or "@" in parts.netloc or parts.port == 0:
         raise ValueError("`url` must be an http or https URL with no user name in it")
-    if (rules.headers or rules.auth or parts.query) and parts.scheme == "http" and not _is_loopback(parts.hostname):
+    if (rules.headers or rules.auth or parts.query) and parts.scheme == "http" and not web.is_loopback(parts.hostname):
         raise ValueError("a key or token would go over plain http, so give it an https `url`")
     if rules.auth and "authorization" in rules.headers:
         raise ValueError("`auth` and `headers` both want the Authorization header")
@@ -119,10 +118,3 @@ def _checked(rules: Rules) -> Rules:
         if not _HEADER.fullmatch(f"{name}:{text}"):
             raise ValueError(f"the header {name!r} must be one line of ASCII")
     return rules
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False

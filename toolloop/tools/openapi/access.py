@@ -1,7 +1,6 @@
 """An API's entry in the setting, and what follows from it: where an operation is served, and where its key goes."""
 
 import base64
-import ipaddress
 import re
 from dataclasses import dataclass, field
 from typing import Annotated, Any
@@ -9,7 +8,7 @@ from urllib.parse import urljoin, urlsplit
 
 from msgspec import Meta, Struct
 
-from toolloop import redaction
+from toolloop import redaction, web
 from toolloop.errors import ToolError
 from toolloop.jsontext import Json
 from toolloop.tools.base import Policy
@@ -86,7 +85,7 @@ def base_url(api: Api, operation: Operation) -> str:
             raise Unsupported("`base_url` must be an http or https URL with no user, query or fragment")
         raise Unsupported("the file gives no absolute server URL, so set `base_url`")
     parts = urlsplit(url)
-    if (api.key_setting or api.has_token) and parts.scheme == "http" and not _is_loopback(parts.hostname or ""):
+    if (api.key_setting or api.has_token) and parts.scheme == "http" and not web.is_loopback(parts.hostname or ""):
         raise Unsupported(f"a key or token would go to {parts.hostname} over plain http, so set an https `base_url`")
     return url.rstrip("/")
 
@@ -126,7 +125,7 @@ def grant(api: Api, operation: Operation) -> Grant | None:
         raise Unsupported(
             "the token URL must be a whole URL with no user or placeholder, so set `token_url` in `oauth`"
         )
-    if (parts := urlsplit(url)).scheme == "http" and not _is_loopback(parts.hostname or ""):
+    if (parts := urlsplit(url)).scheme == "http" and not web.is_loopback(parts.hostname or ""):
         raise Unsupported(
             f"the client secret would go to {parts.hostname} over plain http, so set an https `token_url`"
         )
@@ -172,10 +171,3 @@ def _servers(operation: Operation) -> list[str]:
     for name, variable in (server.get("variables") or {}).items():
         url = url.replace(f"{{{name}}}", str(variable["default"]))
     return [url]
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False
